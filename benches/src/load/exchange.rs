@@ -1,0 +1,73 @@
+//! Closed-loop traffic: a connection sends its next burst when the last one has arrived.
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::meter::{Meter, Phase};
+use super::wire::Wire;
+use super::{Load, Traffic};
+
+/// The endpoints that one stream of bursts passes.
+struct Lane {
+    source: usize,
+    /// Where a burst ends: the source again, unless traffic goes one way.
+    sink: usize,
+    /// The endpoint behind a proxy that sends back what it receives.
+    mirror: Option<usize>,
+    burst_start: Instant,
+}
+
+impl Lane {
+    fn open(stream: usize, traffic: Traffic, wire: &mut Wire) -> Result<Self> {
+        let source = wire.connect(stream)?;
+        let (sink, mirror) = match traffic {
+            Traffic::RelayBulk => (wire.accept(stream)?, None),
+            Traffic::RelayEcho => (source, Some(wire.accept(stream)?)),
+            _ => (source, None),
+        };
+        Ok(Self { source, sink, mirror, burst_start: Instant::now() })
+    }
+
+    fn send(&mut self, bytes: u64, wire: &mut Wire) -> Result<()> {
+        wire[self.sink].expect(bytes);
+        if let Some(mirror) = self.mirror {
+            wire[mirror].expect(bytes);
+        }
+        self.burst_start = Instant::now();
+        wire.send(self.source, bytes)
+    }
+}
+
+pub fn run(load: &Load, wire: &mut Wire, meter: &mut Meter) -> Result<()> {
+    let mut lanes = (0..load.connections)
+        .map(|stream| Lane::open(stream, load.traffic, wire))
+        .collect::<Result<Vec<_>>>()?;
+    for lane in &mut lanes {
+        lane.send(load.burst_bytes(), wire)?;
+    }
+    meter.advance(Instant::now())?;
+
+    let endpoints_per_lane = if load.traffic.is_relayed() { 2 } else { 1 };
+    let size = load.size as u64;
+    let mut busy = lanes.len();
+    while busy > 0 {
+        let arrival = wire.next(meter)?;
+        let lane = &mut lanes[arrival.id / endpoints_per_lane];
+        if lane.mirror == Some(arrival.id) {
+            wire.send(arrival.id, arrival.bytes)?;
+            continue;
+        }
+        // Counting messages, not bursts, keeps a bulk burst from blurring the window's edges.
+        let received = wire[arrival.id].received();
+        meter.count(received / size - (received - arrival.bytes) / size);
+        if arrival.complete {
+            let now = meter.lap(lane.burst_start)?;
+            match meter.advance(now)? {
+                Phase::Drain => busy -= 1,
+                _ => lane.send(load.burst_bytes(), wire)?,
+            }
+        }
+    }
+    Ok(())
+}

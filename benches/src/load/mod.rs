@@ -1,0 +1,92 @@
+//! The load generator: one thread that checks every byte and stops by itself.
+
+mod connect;
+mod endpoint;
+mod exchange;
+mod fan_out;
+mod idle;
+mod meter;
+mod paced;
+mod pattern;
+mod target;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use anyhow::Result;
+
+use crate::probe::Probe;
+use meter::Meter;
+pub use meter::{Tally, Timing};
+pub use target::{Loopback, Target, Upstream};
+use wire::Wire;
+
+/// The shape of the traffic.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Traffic {
+    /// Each connection sends a burst, waits for it to come back, and sends the next.
+    Echo,
+    /// Bursts leave on a fixed schedule, answered or not.
+    Paced { bursts_per_second: u32 },
+    /// Each connection echoes one burst and then stays silent.
+    Idle,
+    /// Each connection echoes one burst, closes and is replaced.
+    Connect,
+    /// One more connection sends bursts, which all the others receive.
+    FanOut,
+    /// Bursts go one way through a proxy, and end at the generator.
+    RelayBulk,
+    /// Bursts go through a proxy to the generator, and back again.
+    RelayEcho,
+}
+
+impl Traffic {
+    /// Whether the server is a proxy, with the generator as its upstream.
+    pub fn is_relayed(self) -> bool {
+        matches!(self, Self::RelayBulk | Self::RelayEcho)
+    }
+}
+
+/// Traffic and its dimensions.
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+pub struct Load {
+    pub traffic: Traffic,
+    pub connections: usize,
+    /// Bytes in a message. Every message is a line, and this counts its newline.
+    pub size: usize,
+    /// Messages in a burst.
+    pub depth: usize,
+}
+
+impl Load {
+    /// Warms up, then measures. `probe` is told when the measured window opens and closes.
+    pub fn run(&self, target: &Target, timing: Timing, probe: &mut dyn Probe) -> Result<Tally> {
+        let mut meter = Meter::new(timing, probe);
+        let wire = &mut Wire::new(self, target)?;
+        match self.traffic {
+            Traffic::Echo | Traffic::RelayBulk | Traffic::RelayEcho => {
+                exchange::run(self, wire, &mut meter)
+            }
+            Traffic::Paced { bursts_per_second } => {
+                paced::run(self, bursts_per_second, wire, &mut meter)
+            }
+            Traffic::Idle => idle::run(self, wire, &mut meter),
+            Traffic::Connect => connect::run(self, wire, &mut meter),
+            Traffic::FanOut => fan_out::run(self, wire, &mut meter),
+        }?;
+        meter.finish()
+    }
+
+    /// The operations in so many messages: gigabytes for a bulk relay, else one each.
+    pub fn ops(&self, messages: u64) -> f64 {
+        match self.traffic {
+            Traffic::RelayBulk => messages as f64 * self.size as f64 / 1e9,
+            _ => messages as f64,
+        }
+    }
+
+    fn burst_bytes(&self) -> u64 {
+        self.size as u64 * self.depth as u64
+    }
+}

@@ -1,0 +1,73 @@
+//! Where load may go: loopback addresses and nowhere else.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, ensure};
+use socket2::SockRef;
+
+/// How long a connection may take to open, directly or through a proxy.
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// An address on this machine. The generator takes no other kind.
+#[derive(Clone, Copy, Debug)]
+pub struct Loopback(SocketAddr);
+
+impl Loopback {
+    /// Asks the kernel for a free port.
+    pub const ANY_PORT: Self = Self(SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0));
+
+    pub fn addr(self) -> SocketAddr {
+        self.0
+    }
+}
+
+impl FromStr for Loopback {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let addr: SocketAddr =
+            text.parse().with_context(|| format!("`{text}` is not of the form 127.0.0.1:7000"))?;
+        ensure!(
+            addr.ip().is_loopback(),
+            "{addr} is not a loopback address; load goes nowhere else"
+        );
+        Ok(Self(addr))
+    }
+}
+
+impl fmt::Display for Loopback {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The listener behind a proxy under test.
+pub struct Upstream(TcpListener);
+
+impl Upstream {
+    pub fn bind(addr: Loopback) -> Result<Self> {
+        let listener = TcpListener::bind(addr.0).with_context(|| format!("cannot bind {addr}"))?;
+        // On Linux this bounds `accept` too.
+        SockRef::from(&listener).set_read_timeout(Some(CONNECT_TIMEOUT))?;
+        Ok(Self(listener))
+    }
+
+    pub fn addr(&self) -> Result<Loopback> {
+        Ok(Loopback(self.0.local_addr()?))
+    }
+
+    pub(super) fn accept(&self) -> Result<TcpStream> {
+        let addr = self.addr()?;
+        Ok(self.0.accept().with_context(|| format!("the proxy did not dial {addr}"))?.0)
+    }
+}
+
+/// The server under test.
+pub struct Target {
+    pub server: Loopback,
+    /// Present when the server is a proxy.
+    pub upstream: Option<Upstream>,
+}

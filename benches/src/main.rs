@@ -1,0 +1,45 @@
+//! twinloop's benchmark harness, for Linux. `cargo xtask bench` builds the servers and starts it.
+//!
+//! `workload` and `contender` are the tables of what is measured. A `contest` interleaves a
+//! workload's contenders; each `trial` starts one server, puts a `load` on it and `probe`s it.
+
+#![forbid(unsafe_code)]
+
+mod command;
+mod contender;
+mod contest;
+mod host;
+mod load;
+mod probe;
+mod process;
+mod sample;
+mod stats;
+mod table;
+mod trial;
+mod workload;
+
+use clap::Parser;
+
+/// Measures twinloop beside its peers, on loopback.
+#[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(flatten)]
+    compare: command::compare::Compare,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Put one workload's load on a server that is already running.
+    Load(command::load::Generate),
+}
+
+fn main() -> anyhow::Result<()> {
+    let cli = Cli::parse();
+    match cli.command {
+        Some(Command::Load(generate)) => generate.run(),
+        None => cli.compare.run(),
+    }
+}

@@ -1,0 +1,62 @@
+//! Child processes that do not outlive their owner, and servers among them.
+
+use std::io::{self, BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::unistd::Pid;
+
+use crate::load::Loopback;
+
+const START_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A child that is killed when this is dropped.
+pub struct Process {
+    pub child: Child,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Result<Self> {
+        Ok(Self { child: command.spawn().with_context(|| format!("cannot start {command:?}"))? })
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id() as i32)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Either call fails only if the child is gone already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// Starts a server on a free port and waits until it says where it listens.
+pub fn start_server(command: &mut Command) -> Result<(Process, Loopback)> {
+    command.args(["--listen", &Loopback::ANY_PORT.to_string()]);
+    let mut server = Process::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()))?;
+    let stdout = BufReader::new(server.child.stdout.take().expect("piped above"));
+    let (announce, announced) = mpsc::channel();
+    // The thread sleeps on the pipe for the server's life, so further output cannot block it.
+    thread::spawn(move || {
+        for line in stdout.lines().map_while(io::Result::ok) {
+            if let Some(addr) = announced_address(&line) {
+                let _ = announce.send(addr.parse());
+            }
+        }
+    });
+    let addr = announced
+        .recv_timeout(START_TIMEOUT)
+        .ok()
+        .with_context(|| format!("{command:?} did not print `listening on ADDR`"))??;
+    Ok((server, addr))
+}
+
+fn announced_address(line: &str) -> Option<&str> {
+    line.strip_prefix("listening on ")?.split_whitespace().next()
+}

@@ -1,0 +1,95 @@
+//! Results as text for the terminal.
+
+use std::fmt;
+
+use comfy_table::{CellAlignment, Table, presets};
+
+use crate::contest::{Contest, Entry, Status};
+use crate::sample::{Metric, Sample};
+
+const ABSENT: &str = "-";
+
+/// A heading, and how to show a sample under it.
+pub type Column = (&'static str, fn(&Sample) -> String);
+
+pub const RATE: Column = ("ops/s", |sample| figure(sample.ops_per_second));
+const CPU: Column = ("CPU/op", |sample| time(sample.cpu_ns_per_op));
+pub const P50: Column = ("p50", |sample| time(sample.p50_ns));
+pub const P99: Column = ("p99", |sample| time(sample.p99_ns));
+const GROWTH: Column = ("B/connection", |sample| figure(sample.bytes_per_connection));
+const RSS: Column = ("RSS", |sample| format!("{} MiB", figure(sample.resident_bytes / 1048576.0)));
+
+/// The columns that mean something for a workload judged by `metric`.
+pub fn columns(metric: Metric) -> &'static [Column] {
+    match metric {
+        Metric::Memory => &[GROWTH, RSS],
+        Metric::Cpu | Metric::P50 => &[RATE, CPU, P50, P99, RSS],
+    }
+}
+
+impl fmt::Display for Contest {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (workload, load) = (self.workload, self.workload.load);
+        writeln!(
+            f,
+            "{}: {} connection(s), {} x {} B; an op is a {}",
+            workload.name, load.connections, load.depth, load.size, workload.op
+        )?;
+        let (reference, metric) = (self.entries[0].name, workload.metric);
+        writeln!(f, "ratio: {} of {reference} over the row's; above 1 is better", metric.label())?;
+
+        let mut header = vec!["contender", "ratio", "spread"];
+        header.extend(columns(metric).iter().map(|(heading, _)| heading));
+        header.extend((metric != Metric::Memory).then_some("syscalls/op"));
+        let mut table = Table::new();
+        table.load_preset(presets::ASCII_MARKDOWN).set_header(header);
+        table.add_rows(self.entries.iter().map(|entry| row(entry, metric)));
+        for column in table.column_iter_mut().skip(1) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+        writeln!(f, "\n{table}")?;
+        self.failures().try_for_each(|(name, error)| writeln!(f, "{name} failed: {error}"))
+    }
+}
+
+fn row(entry: &Entry, metric: Metric) -> Vec<String> {
+    let mut row = vec![entry.name.to_owned()];
+    let Some(median) = &entry.median else {
+        row.push(if entry.status == Status::Missing { "missing" } else { "failed" }.into());
+        return row;
+    };
+    row.extend(match entry.ratio {
+        Some(ratio) => {
+            [format!("{:.2}x", ratio.median), format!("{:.2}-{:.2}", ratio.min, ratio.max)]
+        }
+        None => [ABSENT.into(), ABSENT.into()],
+    });
+    row.extend(columns(metric).iter().map(|(_, show)| show(median)));
+    if metric != Metric::Memory {
+        row.push(entry.syscalls_per_op.map_or("missing".into(), figure));
+    }
+    row
+}
+
+/// At least three significant digits.
+fn figure(value: f64) -> String {
+    let decimals = if value == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).max(0.0) };
+    format!("{value:.*}", decimals as usize)
+}
+
+fn time(nanos: f64) -> String {
+    let units = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
+    let (scale, unit) = units.into_iter().find(|&(scale, _)| nanos >= scale).unwrap_or((1.0, "ns"));
+    format!("{} {unit}", figure(nanos / scale))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_keep_three_digits() {
+        assert_eq!([0.0, 0.015_63, 2.0, 208_333.3].map(figure), ["0", "0.0156", "2.00", "208333"]);
+        assert_eq!([54.0, 4_812.0, 535e6].map(time), ["54.0 ns", "4.81 µs", "535 ms"]);
+    }
+}
