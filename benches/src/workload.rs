@@ -40,7 +40,6 @@ impl Workload {
 
 const ECHOES: &[Contender] = &[TOKIO_LEAN, NIO_ECHO, AIO_ECHO, FLOOR_ECHO];
 const LOW_LATENCY: &[Contender] = &[NIO_ECHO, AIO_ECHO, NIO_BUSY, AIO_BUSY, FLOOR_ECHO, FLOOR_SPIN];
-const PROXIES: &[Contender] = &[NIO_PROXY, AIO_PROXY, FLOOR_SPLICE, FLOOR_COPY];
 
 pub static WORKLOADS: &[Workload] = &[
     Workload {
@@ -64,8 +63,8 @@ pub static WORKLOADS: &[Workload] = &[
         op: "round trip",
         load: Load { traffic: Echo, connections: 16, size: 64 * 1024, depth: 1 },
         metric: Metric::Cpu,
-        reference: TOKIO_ECHO_LARGE,
-        rivals: ECHOES,
+        reference: TOKIO_LEAN,
+        rivals: &[TOKIO_ECHO_LARGE, NIO_ECHO, AIO_ECHO, FLOOR_ECHO],
     },
     Workload {
         name: "latency",
@@ -126,7 +125,7 @@ pub static WORKLOADS: &[Workload] = &[
         load: Load { traffic: RelayBulk, connections: 4, size: 256 * 1024, depth: 64 },
         metric: Metric::Cpu,
         reference: TOKIO_RELAY,
-        rivals: PROXIES,
+        rivals: &[NIO_PROXY, AIO_PROXY, FLOOR_SPLICE],
     },
     Workload {
         name: "relay-small",
@@ -134,6 +133,6 @@ pub static WORKLOADS: &[Workload] = &[
         load: Load { traffic: RelayEcho, connections: 64, size: 64, depth: 1 },
         metric: Metric::Cpu,
         reference: TOKIO_RELAY,
-        rivals: PROXIES,
+        rivals: &[NIO_PROXY, AIO_PROXY, FLOOR_SPLICE, FLOOR_COPY],
     },
 ];

@@ -43,29 +43,31 @@ pub fn run(load: &Load, wire: &mut Wire, meter: &mut Meter) -> Result<()> {
     let mut lanes = (0..load.connections)
         .map(|stream| Lane::open(stream, load.traffic, wire))
         .collect::<Result<Vec<_>>>()?;
-    for lane in &mut lanes {
+    while meter.advance(Instant::now())? != Phase::Drain {
+        run_phase(load, &mut lanes, wire, meter)?;
+    }
+    Ok(())
+}
+
+/// Starts and ends with nothing in flight, so the server's work matches the count exactly.
+/// Thousands of bursts straddling the window's edges would skew a short run by a tenth.
+fn run_phase(load: &Load, lanes: &mut [Lane], wire: &mut Wire, meter: &mut Meter) -> Result<()> {
+    for lane in lanes.iter_mut() {
         lane.send(load.burst_bytes(), wire)?;
     }
-    meter.advance(Instant::now())?;
-
     let endpoints_per_lane = if load.traffic.is_relayed() { 2 } else { 1 };
-    let size = load.size as u64;
     let mut busy = lanes.len();
     while busy > 0 {
         let arrival = wire.next(meter)?;
         let lane = &mut lanes[arrival.id / endpoints_per_lane];
         if lane.mirror == Some(arrival.id) {
             wire.send(arrival.id, arrival.bytes)?;
-            continue;
-        }
-        // Counting messages, not bursts, keeps a bulk burst from blurring the window's edges.
-        let received = wire[arrival.id].received();
-        meter.count(received / size - (received - arrival.bytes) / size);
-        if arrival.complete {
-            let now = meter.lap(lane.burst_start)?;
-            match meter.advance(now)? {
-                Phase::Drain => busy -= 1,
-                _ => lane.send(load.burst_bytes(), wire)?,
+        } else if arrival.complete {
+            meter.count(load.depth as u64);
+            if meter.lap(lane.burst_start)? < meter.phase_end() {
+                lane.send(load.burst_bytes(), wire)?;
+            } else {
+                busy -= 1;
             }
         }
     }

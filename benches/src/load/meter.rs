@@ -58,8 +58,6 @@ impl<'a> Meter<'a> {
     }
 
     /// Moves to the next phase if it is due. The first call starts the warm-up.
-    ///
-    /// Callers do this between bursts, so that the window holds whole ones.
     pub fn advance(&mut self, now: Instant) -> Result<Phase> {
         if now < self.phase_end() {
             return Ok(self.phase);

@@ -128,22 +128,26 @@ impl<'a> Wire<'a> {
     }
 
     /// Waits for a socket to be ready and serves it, unless the meter's patience ends first.
+    ///
+    /// With many connections it spins, or a server slower than the generator would also pay to
+    /// wake it for each reply. A lone connection sleeps, as a real client does.
     pub fn next(&mut self, meter: &Meter) -> Result<Arrival> {
         loop {
-            if self.ready.is_empty() {
-                self.wait(self.time_left(meter)?)?;
-            }
-            if let Some(ready) = self.ready.pop_front() {
-                return self.serve(ready);
+            if let Some(arrival) = self.step(self.endpoints.len() == 1, meter)? {
+                return Ok(arrival);
             }
         }
     }
 
-    /// As `next`, but never sleeps.
+    /// Serves a socket if one is ready now.
     pub fn try_next(&mut self, meter: &Meter) -> Result<Option<Arrival>> {
+        self.step(false, meter)
+    }
+
+    fn step(&mut self, sleep: bool, meter: &Meter) -> Result<Option<Arrival>> {
         if self.ready.is_empty() {
-            self.time_left(meter)?;
-            self.wait(Duration::ZERO)?;
+            let left = self.time_left(meter)?;
+            self.wait(if sleep { left } else { Duration::ZERO })?;
         }
         self.ready.pop_front().map(|ready| self.serve(ready)).transpose()
     }
