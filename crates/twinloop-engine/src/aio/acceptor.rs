@@ -1,0 +1,20 @@
+use std::io;
+
+use super::Aio;
+use crate::{Acceptor, Address, OsListener, Token};
+
+impl Acceptor for Aio {
+    fn listen_on(&mut self, id: Token, listener: OsListener) -> io::Result<Address> {
+        self.listeners.insert(id, listener, |socket| self.side.add_listener(id, socket))
+    }
+
+    fn set_accepting(&mut self, id: Token, on: bool) {
+        self.listeners.set_accepting(id, on);
+    }
+
+    fn unbind(&mut self, id: Token) {
+        if let Some(listener) = self.listeners.remove(id) {
+            self.side.remove(listener.socket());
+        }
+    }
+}

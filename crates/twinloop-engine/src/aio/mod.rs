@@ -1,0 +1,131 @@
+//! The proactor: connects, receives and sends are operations on an io_uring.
+//!
+//! Whatever an operation points to stays in one of this engine's tables until its last completion,
+//! and a descriptor stays open as long. `Drop` keeps both rules.
+
+mod acceptor;
+mod buffers;
+mod connector;
+mod receive;
+mod ring;
+mod send;
+mod side;
+mod socket;
+
+use std::collections::VecDeque;
+use std::task::Waker;
+use std::time::Duration;
+use std::{fs, io, mem};
+
+use self::ring::{Completion, Op, Ring};
+use crate::listeners::Listeners;
+use crate::table::Table;
+use crate::{Engine, EngineError, EngineKind, EngineOptions, Event};
+
+pub(crate) struct Aio {
+    // Declared first, so that the ring is gone before the memory that is registered with it.
+    ring: Ring,
+    buffers: buffers::BufferRing,
+    side: side::Side,
+    listeners: Listeners,
+    attempts: Table<connector::Attempt>,
+    sockets: Table<socket::Slot>,
+    receives: receive::Queues,
+    spare_gathers: send::SpareGathers,
+    /// Results that did not come straight from a completion.
+    events: VecDeque<Event>,
+}
+
+impl Aio {
+    pub fn new(options: &EngineOptions) -> Result<Self, EngineError> {
+        let mut ring = Ring::new(options).map_err(diagnose)?;
+        // A filter may allow rings and forbid their use.
+        ring.enter(Some(Duration::ZERO)).map_err(diagnose)?;
+        Ok(Self {
+            side: side::Side::new().map_err(|error| EngineError::Start(EngineKind::Aio, error))?,
+            buffers: buffers::BufferRing::register(&ring, options).map_err(diagnose)?,
+            ring,
+            listeners: Listeners::default(),
+            attempts: Table::default(),
+            sockets: Table::default(),
+            receives: receive::Queues::default(),
+            spare_gathers: Vec::new(),
+            events: VecDeque::new(),
+        })
+    }
+
+    fn complete(&mut self, done: Completion) -> Option<Event> {
+        match done.op {
+            Op::Receive => self.on_receive(done),
+            Op::Send => self.on_send(done),
+            Op::PollRead => self.on_poll_read(done.id),
+            Op::PollWrite => self.on_poll_write(done),
+            Op::Connect => self.on_connect(done),
+            Op::Side => self.on_side(),
+            Op::Wake => self.on_wake(done),
+            Op::Cancel => None,
+        }
+    }
+}
+
+/// Names the likely cause of a ring's failure to start.
+fn diagnose(error: io::Error) -> EngineError {
+    let disabled =
+        || fs::read_to_string("/proc/sys/kernel/io_uring_disabled").is_ok_and(|v| v.trim() != "0");
+    match error.raw_os_error() {
+        Some(libc::EPERM) if disabled() => EngineError::Disabled,
+        Some(libc::EPERM | libc::EACCES | libc::ENOSYS) => EngineError::Denied(error),
+        Some(libc::EINVAL) => EngineError::OldKernel,
+        Some(libc::ENOMEM) => EngineError::Memlock,
+        _ => EngineError::Start(EngineKind::Aio, error),
+    }
+}
+
+impl Engine for Aio {
+    fn name(&self) -> &'static str {
+        "aio"
+    }
+
+    fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        self.side.arm(&mut self.ring);
+        let busy = self.arm_receives() | self.listeners.begin_turn() | !self.events.is_empty();
+        let timeout = if busy { Some(Duration::ZERO) } else { timeout };
+        if timeout == Some(Duration::ZERO) && self.ring.is_quiet() {
+            // Busy polling spins here, on shared memory alone.
+            return Ok(());
+        }
+        self.ring.enter(timeout)
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        loop {
+            if let Some(event) = self.events.pop_front() {
+                return Some(event);
+            }
+            let Some(done) = self.ring.next_completion() else {
+                return self.listeners.next_event();
+            };
+            if let Some(event) = self.complete(done) {
+                return Some(event);
+            }
+        }
+    }
+
+    fn submit(&mut self) {
+        self.ring.submit();
+    }
+
+    fn waker(&self) -> Waker {
+        self.side.waker()
+    }
+}
+
+impl Drop for Aio {
+    fn drop(&mut self) {
+        if let Err(error) = self.ring.cancel_all_and_wait() {
+            tracing::error!(%error, "cannot drain the ring; leaking the memory that it may use");
+            self.buffers.leak();
+            mem::forget((mem::take(&mut self.sockets), mem::take(&mut self.attempts)));
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Receiving: one operation a socket a turn, into a buffer that the kernel picks.
+
+use std::collections::VecDeque;
+use std::ptr;
+
+use io_uring::{cqueue, opcode, squeue};
+
+use super::ring::{Completion, Op};
+use super::socket::{Slot, State, open};
+use super::{Aio, buffers};
+use crate::{Event, Token};
+
+/// `IORING_RECVSEND_POLL_FIRST`: wait for input before trying to read.
+const POLL_FIRST: u16 = 1;
+
+/// Sockets whose next receive starts with the next `enter`, by when a pause has had its say.
+#[derive(Default)]
+pub(super) struct Queues {
+    drained: VecDeque<Token>,
+    /// Sockets known to have input. They take turns, as many at a time as there are buffers.
+    with_input: VecDeque<Token>,
+}
+
+impl Queues {
+    pub fn push(&mut self, id: Token, slot: &mut Slot, has_input: bool) {
+        if !slot.state.contains(State::QUEUED) {
+            slot.state.insert(State::QUEUED);
+            if has_input { &mut self.with_input } else { &mut self.drained }.push_back(id);
+        }
+    }
+}
+
+impl Aio {
+    /// Starts the queued receives, and tells whether some had to stay behind.
+    pub(super) fn arm_receives(&mut self) -> bool {
+        self.buffers.replenish();
+        for _ in 0..self.buffers.count() {
+            let Some(id) = self.receives.with_input.pop_front() else { break };
+            self.start_receive(id, 0);
+        }
+        while let Some(id) = self.receives.drained.pop_front() {
+            self.start_receive(id, POLL_FIRST);
+        }
+        !self.receives.with_input.is_empty()
+    }
+
+    fn start_receive(&mut self, id: Token, hint: u16) {
+        // The token may have been closed, or even reused, since it was queued.
+        let Some(slot) = open(&mut self.sockets, id) else { return };
+        let due = slot.state.contains(State::QUEUED | State::READING);
+        slot.state.remove(State::QUEUED);
+        if due {
+            debug_assert!(!slot.state.contains(State::RECEIVING));
+            slot.state.insert(State::RECEIVING);
+            let receive = opcode::Recv::new(slot.fd(), ptr::null_mut(), 0).ioprio(hint);
+            let entry = receive.buf_group(buffers::GROUP).build();
+            // SAFETY: the buffer comes from the buffer ring, which outlives every receive, and
+            // RECEIVING keeps the descriptor open.
+            unsafe { self.ring.start(Op::Receive, id, entry.flags(squeue::Flags::BUFFER_SELECT)) };
+        }
+    }
+
+    pub(super) fn on_receive(&mut self, done: Completion) -> Option<Event> {
+        let id = done.id;
+        let len = done.result.max(0) as usize;
+        // SAFETY: this completion, which is seen once, names the buffer and the length.
+        let buffer =
+            cqueue::buffer_select(done.flags).map(|b| unsafe { self.buffers.take(b, len) });
+        let is_open = self.settle(id, State::RECEIVING).is_some();
+        let data = match buffer {
+            Some(buffer) if is_open && len > 0 => Some(Event::Data(id, buffer)),
+            Some(unused) => {
+                self.buffers.provide(unused);
+                None
+            }
+            None => None,
+        };
+        let slot = open(&mut self.sockets, id)?;
+        let has_input = match -done.result {
+            ..0 => cqueue::sock_nonempty(done.flags),
+            libc::ENOBUFS => true,
+            libc::ECANCELED | libc::EAGAIN | libc::EINTR => false,
+            _ => {
+                slot.state.insert(State::INPUT_ENDED);
+                return Some(Event::InputEnded(id, done.outcome().map(drop)));
+            }
+        };
+        if slot.state.contains(State::READING) {
+            self.receives.push(id, slot, has_input);
+        } else {
+            self.events.push_back(Event::ReadStopped(id));
+        }
+        data
+    }
+}

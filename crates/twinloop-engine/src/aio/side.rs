@@ -1,0 +1,109 @@
+//! What the ring hears of indirectly: wake-ups, through an eventfd, and two kinds of readiness,
+//! through an epoll descriptor.
+//!
+//! Listeners are in the epoll set because an operation on the listener itself keeps the port bound
+//! for some milliseconds after `kill -9`. Half-closed sockets that wait for room are there because
+//! the ring's own poll reports the peer's FIN whatever it is asked, and would spin.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+
+use io_uring::{cqueue, opcode, types};
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
+use socket2::Socket;
+
+use super::Aio;
+use super::ring::{Completion, Op, Ring};
+use crate::{Event, Token};
+
+/// Marks a listener's token in the epoll set.
+const LISTENER: u64 = 1 << 32;
+
+pub(super) struct Side {
+    epoll: OwnedFd,
+    epoll_armed: bool,
+    bell: Arc<Bell>,
+    bell_armed: bool,
+}
+
+impl Side {
+    pub fn new() -> io::Result<Self> {
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let bell = Arc::new(Bell(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?));
+        Ok(Self { epoll, epoll_armed: false, bell, bell_armed: false })
+    }
+
+    pub fn waker(&self) -> Waker {
+        self.bell.clone().into()
+    }
+
+    pub fn add_listener(&self, id: Token, socket: &Socket) -> io::Result<()> {
+        let data = EventData::new_u64(LISTENER | u64::from(id.0));
+        Ok(epoll::add(&self.epoll, socket, data, EventFlags::IN | EventFlags::ET)?)
+    }
+
+    pub fn add_writer(&self, id: Token, socket: &Socket) -> io::Result<()> {
+        Ok(epoll::add(&self.epoll, socket, EventData::new_u64(id.0.into()), EventFlags::OUT)?)
+    }
+
+    pub fn remove(&self, socket: &Socket) {
+        // This fails only if the socket is not in the set.
+        let _ = epoll::delete(&self.epoll, socket);
+    }
+
+    /// Has the ring poll both descriptors, where it does not already.
+    pub fn arm(&mut self, ring: &mut Ring) {
+        let poll =
+            |fd: &OwnedFd| opcode::PollAdd::new(types::Fd(fd.as_raw_fd()), libc::POLLIN as _);
+        if !std::mem::replace(&mut self.epoll_armed, true) {
+            // SAFETY: no memory is named, and the descriptor is open until the ring is drained.
+            unsafe { ring.start(Op::Side, Token(0), poll(&self.epoll).build()) };
+        }
+        if !std::mem::replace(&mut self.bell_armed, true) {
+            // A multishot poll completes on every write, so the counter is never read.
+            // SAFETY: as above.
+            unsafe { ring.start(Op::Wake, Token(0), poll(&self.bell.0).multi(true).build()) };
+        }
+    }
+}
+
+impl Aio {
+    pub(super) fn on_wake(&mut self, done: Completion) -> Option<Event> {
+        self.side.bell_armed = cqueue::more(done.flags);
+        None
+    }
+
+    /// Takes one batch from the epoll set. If more is ready, the next poll completes at once.
+    pub(super) fn on_side(&mut self) -> Option<Event> {
+        self.side.epoll_armed = false;
+        let mut space = [MaybeUninit::uninit(); 64];
+        let (ready, _) =
+            epoll::wait(&self.side.epoll, &mut space, Some(&Timespec::default())).ok()?;
+        for data in ready.iter().map(|event| { event.data }.u64()) {
+            let id = Token(data as u32);
+            if data & LISTENER == 0 {
+                self.on_side_writable(id);
+            } else {
+                self.listeners.set_ready(id);
+            }
+        }
+        None
+    }
+}
+
+struct Bell(OwnedFd);
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        // This fails only after 2^64 wake-ups.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+}

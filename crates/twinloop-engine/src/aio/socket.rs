@@ -1,0 +1,158 @@
+//! A socket's slot, its life, and the calls that start operations on it.
+
+use std::io;
+use std::os::fd::AsRawFd;
+
+use io_uring::{opcode, types};
+use socket2::SockRef;
+
+use super::Aio;
+use super::ring::{Op, Ring};
+use super::send::Gather;
+use crate::table::Table;
+use crate::{Address, Batch, Close, Event, Interest, Socket, SocketWR, Token, sys};
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, PartialEq)]
+    pub(super) struct State: u16 {
+        /// These four each stand for an operation that is under way.
+        const RECEIVING = 1;
+        const SENDING = 1 << 1;
+        const POLLING_READ = 1 << 2;
+        const POLLING_WRITE = 1 << 3;
+        const UNDER_WAY = 0b1111;
+
+        const READING = 1 << 4;
+        /// The socket is in one of the receive queues.
+        const QUEUED = 1 << 5;
+        const INPUT_ENDED = 1 << 6;
+        /// The socket waits for room in the side poller.
+        const IN_SIDE = 1 << 7;
+        const WATCH_WRITE = 1 << 8;
+        const CLOSING = 1 << 9;
+    }
+}
+
+pub(super) struct Slot {
+    pub socket: socket2::Socket,
+    pub state: State,
+    /// The batch that is being sent, or that waits for room.
+    pub batch: Option<Box<Batch>>,
+    pub gather: Option<Box<Gather>>,
+}
+
+const _: () = assert!(size_of::<Option<Slot>>() <= 24);
+
+impl Slot {
+    pub fn fd(&self) -> types::Fd {
+        types::Fd(self.socket.as_raw_fd())
+    }
+
+    /// Starts a one-shot poll, unless one is under way in that direction.
+    pub fn poll(&mut self, ring: &mut Ring, id: Token, interest: Interest) {
+        let (op, flag, busy, mask) = match interest {
+            Interest::Read => (Op::PollRead, State::POLLING_READ, State::empty(), libc::POLLIN),
+            Interest::Write => (Op::PollWrite, State::POLLING_WRITE, State::IN_SIDE, libc::POLLOUT),
+        };
+        if !self.state.intersects(flag | busy) {
+            self.state.insert(flag);
+            // SAFETY: no memory is named, and the flag keeps the descriptor open.
+            unsafe { ring.start(op, id, opcode::PollAdd::new(self.fd(), mask as u32).build()) };
+        }
+    }
+}
+
+/// The slot of a socket that still takes requests.
+pub(super) fn open(sockets: &mut Table<Slot>, id: Token) -> Option<&mut Slot> {
+    sockets.get_mut(id).filter(|slot| !slot.state.contains(State::CLOSING))
+}
+
+impl Aio {
+    /// Notes that an operation is over. Returns the slot unless the socket is closing, in which
+    /// case the last operation to end closes it.
+    #[inline]
+    pub(super) fn settle(&mut self, id: Token, over: State) -> Option<&mut Slot> {
+        let slot = self.sockets.get_mut(id)?;
+        slot.state.remove(over);
+        if slot.state & (State::CLOSING | State::UNDER_WAY) == State::CLOSING {
+            let unsent = self.sockets.remove(id)?.batch;
+            self.events.extend(unsent.map(|batch| Event::Sent(id, batch, Ok(0))));
+            self.events.push_back(Event::Closed(id));
+        }
+        open(&mut self.sockets, id)
+    }
+
+    pub(super) fn on_poll_read(&mut self, id: Token) -> Option<Event> {
+        self.settle(id, State::POLLING_READ).map(|_| Event::Ready(id, Interest::Read))
+    }
+}
+
+impl SocketWR for Aio {
+    fn adopt(&mut self, id: Token, socket: Socket, _: &Address) -> io::Result<()> {
+        let (socket, state) = (socket.into_os()?, State::empty());
+        *self.sockets.vacancy(id)? = Some(Slot { socket, state, batch: None, gather: None });
+        Ok(())
+    }
+
+    fn set_reading(&mut self, id: Token, on: bool) {
+        let Some(slot) = open(&mut self.sockets, id) else { return };
+        if slot.state.contains(State::READING) == on || slot.state.contains(State::INPUT_ENDED) {
+            return;
+        }
+        slot.state.set(State::READING, on);
+        match (on, slot.state.contains(State::RECEIVING)) {
+            (true, false) => self.receives.push(id, slot, false),
+            // The receive's completion starts the next one.
+            (true, true) => {}
+            (false, true) => self.ring.cancel(Op::Receive, id),
+            (false, false) => self.events.push_back(Event::ReadStopped(id)),
+        }
+    }
+
+    fn recycle(&mut self, buffer: Vec<u8>) {
+        self.buffers.provide(buffer);
+    }
+
+    fn send(&mut self, id: Token, batch: Box<Batch>) {
+        match open(&mut self.sockets, id).filter(|slot| slot.batch.is_none()) {
+            Some(slot) => {
+                slot.batch = Some(batch);
+                slot.start_send(&mut self.ring, id, &mut self.spare_gathers);
+            }
+            None => self.events.push_back(Event::refused(id, batch)),
+        }
+    }
+
+    fn watch(&mut self, id: Token, interest: Interest) {
+        let Some(slot) = open(&mut self.sockets, id) else { return };
+        if interest == Interest::Write {
+            slot.state.insert(State::WATCH_WRITE);
+        }
+        slot.poll(&mut self.ring, id, interest);
+    }
+
+    fn close(&mut self, id: Token, how: Close) {
+        let Some(slot) = open(&mut self.sockets, id) else { return };
+        slot.state.insert(State::CLOSING);
+        sys::prepare_close(&slot.socket, how);
+        if slot.state.contains(State::IN_SIDE) {
+            self.side.remove(&slot.socket);
+        }
+        // A send never waits in the kernel, so it needs no cancelling.
+        for (flag, op) in [
+            (State::RECEIVING, Op::Receive),
+            (State::POLLING_READ, Op::PollRead),
+            (State::POLLING_WRITE, Op::PollWrite),
+        ] {
+            if slot.state.contains(flag) {
+                self.ring.cancel(op, id);
+            }
+        }
+        self.settle(id, State::IN_SIDE);
+    }
+
+    fn os_socket(&self, id: Token) -> Option<SockRef<'_>> {
+        let slot = self.sockets.get(id).filter(|slot| !slot.state.contains(State::CLOSING))?;
+        Some(SockRef::from(&slot.socket))
+    }
+}

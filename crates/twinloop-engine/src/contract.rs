@@ -1,0 +1,176 @@
+//! What a loop asks of an engine. The answers are in [`Event`].
+
+use std::any::Any;
+use std::io;
+use std::net::Shutdown;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use socket2::SockRef;
+
+use crate::{Address, Batch, BindOptions, Event, OsListener, SocketOptions, sys};
+
+/// The caller's name for a listener, a connection attempt or a socket.
+///
+/// The three kinds are numbered apart. Engines index tables by token, so keep them small and dense.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Token(pub u32);
+
+/// A connected socket that no engine holds yet. It may move to another thread; dropping it closes it.
+#[derive(Debug)]
+pub enum Socket {
+    /// A non-blocking socket of the operating system.
+    Os(socket2::Socket),
+    /// A socket that only the kind of engine that made it understands.
+    Virtual(Box<dyn Any + Send>),
+}
+
+impl Socket {
+    pub(crate) fn into_os(self) -> io::Result<socket2::Socket> {
+        match self {
+            Self::Os(socket) => Ok(socket),
+            Self::Virtual(_) => Err(io::Error::other("a real engine cannot use a virtual socket")),
+        }
+    }
+}
+
+/// How a socket ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Close {
+    /// The kernel goes on delivering what it has taken.
+    Graceful,
+    /// The kernel drops what it has taken, and a TCP peer sees a reset.
+    Reset,
+}
+
+/// A direction to [`watch`](SocketWR::watch).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interest {
+    /// There is input, the end of it, or an error.
+    Read,
+    /// There is room for output, or an error.
+    Write,
+}
+
+/// Listens, and reports [`Event::Accepted`] and [`Event::AcceptFailed`].
+pub trait Acceptor {
+    /// Binds `address` and starts accepting. Returns the address that was bound.
+    fn bind(&mut self, id: Token, address: &Address, options: &BindOptions) -> io::Result<Address> {
+        self.listen_on(id, OsListener::bind(address, options)?)
+    }
+
+    /// Starts accepting on a socket that already listens. Returns its address.
+    fn listen_on(&mut self, id: Token, listener: OsListener) -> io::Result<Address>;
+
+    /// Pauses or resumes accepting. Meanwhile clients wait in the backlog.
+    fn set_accepting(&mut self, id: Token, on: bool);
+
+    /// Closes the listener. No event names it afterwards, so its token is free at once.
+    fn unbind(&mut self, id: Token);
+}
+
+/// Dials, and reports [`Event::Connected`].
+pub trait Connector {
+    /// Starts to connect, from `source` if given.
+    ///
+    /// After `Ok`, exactly one [`Event::Connected`] follows and frees the token. The error
+    /// `WouldBlock` means that a Unix listener's backlog is full: try again later.
+    fn connect(
+        &mut self,
+        id: Token,
+        address: &Address,
+        source: Option<&Address>,
+        options: &SocketOptions,
+    ) -> io::Result<()>;
+
+    /// Hurries the attempt's one event, which may still be a success.
+    fn cancel_connect(&mut self, id: Token);
+}
+
+/// Reads and writes connected sockets.
+///
+/// A call on a token that is unknown or closing does nothing, except that a batch still comes back.
+pub trait SocketWR {
+    /// Takes over a socket that is connected to `peer`, with reading off. The token is in use
+    /// until [`Event::Closed`].
+    fn adopt(&mut self, id: Token, socket: Socket, peer: &Address) -> io::Result<()>;
+
+    /// Turns reading on or off.
+    ///
+    /// After off, one more read may be reported; then [`Event::ReadStopped`] comes, unless reading
+    /// has been turned on again or the input has ended.
+    fn set_reading(&mut self, id: Token, on: bool);
+
+    /// Gives back the buffer of an [`Event::Data`], before the next [`Engine::wait`].
+    fn recycle(&mut self, buffer: Vec<u8>);
+
+    /// Sends some of `batch` as soon as there is room. Exactly one [`Event::Sent`] hands it back.
+    ///
+    /// A socket takes one batch at a time; a second comes back with an error.
+    fn send(&mut self, id: Token, batch: Box<Batch>);
+
+    /// Asks for one [`Event::Ready`], which may be spurious.
+    ///
+    /// This serves system calls made on [`os_socket`](Self::os_socket): call it when one has
+    /// returned `WouldBlock`, before the next [`Engine::wait`].
+    fn watch(&mut self, id: Token, interest: Interest);
+
+    /// Closes the socket. A batch in flight comes back, and then [`Event::Closed`].
+    fn close(&mut self, id: Token, how: Close);
+
+    /// The operating system's socket, if there is one. The methods below are written over it.
+    fn os_socket(&self, id: Token) -> Option<SockRef<'_>>;
+
+    /// Sends FIN after what the kernel has taken. No batch may be in flight.
+    fn shutdown_write(&mut self, id: Token) -> io::Result<()> {
+        require(self.os_socket(id))?.shutdown(Shutdown::Write)
+    }
+
+    /// How much of what the kernel has taken the peer has not acknowledged.
+    fn unacknowledged(&self, id: Token) -> io::Result<usize> {
+        sys::unacknowledged(&*require(self.os_socket(id))?)
+    }
+
+    /// The address of this end.
+    fn local_addr(&self, id: Token) -> io::Result<Address> {
+        require(self.os_socket(id))?.local_addr().map(Address::from)
+    }
+
+    /// Changes the socket's options.
+    fn configure(&mut self, id: Token, options: &SocketOptions) -> io::Result<()> {
+        let socket = require(self.os_socket(id))?;
+        sys::configure(&socket, &socket.local_addr()?.into(), options)
+    }
+}
+
+fn require(socket: Option<SockRef<'_>>) -> io::Result<SockRef<'_>> {
+    socket.ok_or_else(|| io::ErrorKind::NotConnected.into())
+}
+
+/// A whole engine: the caller asks, waits, and then takes events until there are none.
+///
+/// An engine stays on the thread that made it. Dropping it closes every descriptor, and first
+/// waits for the kernel to return every buffer. A caller that breaks the rules of these traits gets
+/// errors or silence, never undefined behaviour.
+pub trait Engine: Acceptor + Connector + SocketWR {
+    /// A short name, such as `nio`.
+    fn name(&self) -> &'static str;
+
+    /// Starts what was asked and sleeps until there may be an event, a wake-up or the timeout.
+    /// It may return early, and does not sleep while it has something to report.
+    fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()>;
+
+    /// The next event. Each `wait` allows a bounded number, shared fairly between sockets.
+    fn next_event(&mut self) -> Option<Event>;
+
+    /// Starts what was asked now rather than in the next `wait`.
+    fn submit(&mut self) {}
+
+    /// The time, on a monotonic clock.
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    /// Ends the current or the next `wait`, from any thread.
+    fn waker(&self) -> Waker;
+}

@@ -1,0 +1,31 @@
+//! The engines under twinloop, and the contract that they share.
+//!
+//! Programs depend on the `twinloop` crate. This one is for those who write an engine or drive
+//! one directly: start at [`Engine`], and get a built-in one from [`open`].
+
+#[cfg(not(any(feature = "nio", feature = "aio")))]
+compile_error!("twinloop needs an engine: turn on the feature `nio`, `aio` or both");
+
+mod address;
+#[cfg(all(feature = "aio", target_os = "linux"))]
+#[allow(unsafe_code)]
+mod aio;
+mod batch;
+mod contract;
+mod event;
+mod listeners;
+#[cfg(feature = "nio")]
+mod nio;
+mod options;
+mod select;
+#[allow(unsafe_code)]
+mod sys;
+mod table;
+
+pub use address::Address;
+pub use batch::{Batch, Part};
+pub use contract::{Acceptor, Close, Connector, Engine, Interest, Socket, SocketWR, Token};
+pub use event::Event;
+pub use options::{BindOptions, EngineOptions, SocketOptions};
+pub use select::{EngineError, EngineKind, Selected, open};
+pub use sys::OsListener;

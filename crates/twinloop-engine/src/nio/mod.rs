@@ -1,0 +1,136 @@
+//! The reactor: mio says which sockets are ready, and the engine makes the system calls.
+
+mod acceptor;
+mod connector;
+mod socket;
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use mio::unix::SourceFd;
+
+use crate::listeners::Listeners;
+use crate::table::Table;
+use crate::{Engine, EngineOptions, Event, Token};
+
+/// The most sockets that one turn hears of, and the most that it reads.
+const SOCKETS_PER_TURN: usize = 256;
+
+/// What a mio token names, in its two low bits.
+#[derive(Clone, Copy)]
+enum Kind {
+    Socket,
+    Listener,
+    Attempt,
+    Waker,
+}
+
+impl Kind {
+    fn token(self, id: Token) -> mio::Token {
+        mio::Token((id.0 as usize) << 2 | self as usize)
+    }
+
+    fn of(token: mio::Token) -> (Self, Token) {
+        let kind = [Self::Socket, Self::Listener, Self::Attempt, Self::Waker][token.0 & 3];
+        (kind, Token((token.0 >> 2) as u32))
+    }
+}
+
+/// Lends a socket to one of the registry's calls.
+fn with_source<T>(socket: &socket2::Socket, call: impl FnOnce(&mut SourceFd<'_>) -> T) -> T {
+    call(&mut SourceFd(&socket.as_raw_fd()))
+}
+
+pub(crate) struct Nio {
+    poll: mio::Poll,
+    readiness: mio::Events,
+    waker: Waker,
+    listeners: Listeners,
+    attempts: Table<socket2::Socket>,
+    sockets: socket::Sockets,
+    /// Results that are known already. They go out before any new read.
+    events: VecDeque<Event>,
+    skipped_poll: bool,
+}
+
+impl Nio {
+    pub fn new(options: &EngineOptions) -> io::Result<Self> {
+        let poll = mio::Poll::new()?;
+        let waker = mio::Waker::new(poll.registry(), Kind::Waker.token(Token(0)))?;
+        Ok(Self {
+            poll,
+            readiness: mio::Events::with_capacity(SOCKETS_PER_TURN),
+            waker: Arc::new(PollWaker(waker)).into(),
+            listeners: Listeners::default(),
+            attempts: Table::default(),
+            sockets: socket::Sockets::new(options.usable_read_size()),
+            events: VecDeque::new(),
+            skipped_poll: false,
+        })
+    }
+
+    fn poll(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        match self.poll.poll(&mut self.readiness, timeout) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(()),
+            result => result?,
+        }
+        for ready in &self.readiness {
+            match Kind::of(ready.token()) {
+                (Kind::Socket, id) => self.sockets.on_ready(id, ready, &mut self.events),
+                (Kind::Listener, id) => self.listeners.set_ready(id),
+                (Kind::Attempt, id) => {
+                    let registry = self.poll.registry();
+                    self.events.extend(connector::on_ready(&mut self.attempts, registry, id));
+                }
+                (Kind::Waker, _) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Engine for Nio {
+    fn name(&self) -> &'static str {
+        "nio"
+    }
+
+    fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        let has_results = !self.events.is_empty();
+        let busy = self.listeners.begin_turn() || has_results || self.sockets.has_readable();
+        // Handing back this turn's sends needs no system call. Skipping at most every other poll
+        // keeps a busy sender from hiding its neighbours.
+        self.skipped_poll = has_results && !self.skipped_poll;
+        if !self.skipped_poll {
+            self.poll(if busy { Some(Duration::ZERO) } else { timeout })?;
+        }
+        self.sockets.begin_turn();
+        Ok(())
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        let known = self.events.pop_front();
+        known.or_else(|| self.listeners.next_event()).or_else(|| self.sockets.read_next())
+    }
+
+    fn waker(&self) -> Waker {
+        self.waker.clone()
+    }
+}
+
+struct PollWaker(mio::Waker);
+
+impl Wake for PollWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if let Err(error) = self.0.wake() {
+            tracing::error!(%error, "cannot wake the loop");
+        }
+    }
+}

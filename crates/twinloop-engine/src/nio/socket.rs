@@ -1,0 +1,241 @@
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, IoSlice};
+use std::mem;
+
+use socket2::SockRef;
+
+use super::{Kind, Nio, SOCKETS_PER_TURN, with_source};
+use crate::table::Table;
+use crate::{Address, Batch, Close, Event, Interest, Socket, SocketWR, Token, sys};
+
+/// A turn stops reading after this many bytes, so that replies leave while they are in cache.
+const BYTES_PER_TURN: usize = 512 << 10;
+
+/// Urgent data cuts a read short, so its arrival has to be known.
+const READ_INTEREST: mio::Interest = mio::Interest::READABLE.add(mio::Interest::PRIORITY);
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, PartialEq)]
+    struct State: u8 {
+        const READING = 1;
+        /// Readiness is edge-triggered, so it is remembered until the socket is seen drained.
+        const READABLE = 1 << 1;
+        /// The socket is in `Sockets::readable`.
+        const QUEUED = 1 << 2;
+        const INPUT_ENDED = 1 << 3;
+        /// A short read does not prove this socket drained. That is so with a FIN, an error or
+        /// urgent data pending, and on Unix sockets, where a read stops at passed descriptors.
+        const READ_TO_EMPTY = 1 << 4;
+        /// Write interest is registered. It is added when a send first blocks.
+        const WRITE_INTEREST = 1 << 5;
+        const WATCH_READ = 1 << 6;
+        const WATCH_WRITE = 1 << 7;
+    }
+}
+
+struct Slot {
+    socket: socket2::Socket,
+    state: State,
+    /// A batch that waits for room.
+    blocked: Option<Box<Batch>>,
+}
+
+const _: () = assert!(size_of::<Option<Slot>>() <= 24);
+
+impl Slot {
+    /// Puts the socket in line for a read, if it should be and is not.
+    fn enqueue(&mut self, id: Token, readable: &mut VecDeque<Token>) {
+        let wanted = State::READING | State::READABLE;
+        if self.state & (wanted | State::QUEUED | State::INPUT_ENDED) == wanted {
+            self.state.insert(State::QUEUED);
+            readable.push_back(id);
+        }
+    }
+
+    /// Sends what the kernel takes now, or keeps the batch.
+    fn try_send(&mut self, id: Token, batch: Box<Batch>) -> Option<Event> {
+        let result = match batch.contiguous() {
+            Some(bytes) => self.socket.send_with_flags(bytes, libc::MSG_NOSIGNAL),
+            None => send_gathered(&self.socket, &batch),
+        };
+        if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+            self.blocked = Some(batch);
+            return None;
+        }
+        Some(Event::Sent(id, batch, result))
+    }
+
+    fn want_writable(&mut self, id: Token, registry: &mio::Registry) -> io::Result<()> {
+        if !self.state.contains(State::WRITE_INTEREST) {
+            let (token, both) = (Kind::Socket.token(id), READ_INTEREST | mio::Interest::WRITABLE);
+            with_source(&self.socket, |source| registry.reregister(source, token, both))?;
+            self.state.insert(State::WRITE_INTEREST);
+        }
+        Ok(())
+    }
+}
+
+#[inline(never)]
+fn send_gathered(socket: &socket2::Socket, batch: &Batch) -> io::Result<usize> {
+    let mut slices = [IoSlice::new(&[]); Batch::MAX_SLICES];
+    let filled = slices.iter_mut().zip(batch.slices()).map(|(to, from)| *to = IoSlice::new(from));
+    let count = filled.count();
+    socket.send_vectored_with_flags(&slices[..count], libc::MSG_NOSIGNAL)
+}
+
+pub(super) struct Sockets {
+    table: Table<Slot>,
+    /// Sockets with input, each read once a turn.
+    readable: VecDeque<Token>,
+    reads_left: usize,
+    bytes_left: usize,
+    /// The one read buffer; empty while it is lent.
+    buffer: Vec<u8>,
+    read_size: usize,
+}
+
+impl Sockets {
+    pub fn new(read_size: usize) -> Self {
+        let (table, readable, buffer) = Default::default();
+        Self { table, readable, reads_left: 0, bytes_left: 0, buffer, read_size }
+    }
+
+    pub fn has_readable(&self) -> bool {
+        !self.readable.is_empty()
+    }
+
+    pub fn begin_turn(&mut self) {
+        self.reads_left = self.readable.len().min(SOCKETS_PER_TURN);
+        self.bytes_left = BYTES_PER_TURN;
+    }
+
+    pub fn on_ready(&mut self, id: Token, ready: &mio::event::Event, events: &mut VecDeque<Event>) {
+        let Some(slot) = self.table.get_mut(id) else { return };
+        let unusual = ready.is_read_closed() || ready.is_error() || ready.is_priority();
+        if unusual {
+            slot.state.insert(State::READ_TO_EMPTY);
+        }
+        if unusual || ready.is_readable() {
+            slot.state.insert(State::READABLE);
+            slot.enqueue(id, &mut self.readable);
+            if slot.state.contains(State::WATCH_READ) {
+                slot.state.remove(State::WATCH_READ);
+                events.push_back(Event::Ready(id, Interest::Read));
+            }
+        }
+        if ready.is_writable() || ready.is_write_closed() || ready.is_error() {
+            if let Some(batch) = slot.blocked.take() {
+                events.extend(slot.try_send(id, batch));
+            }
+            if slot.state.contains(State::WATCH_WRITE) {
+                slot.state.remove(State::WATCH_WRITE);
+                events.push_back(Event::Ready(id, Interest::Write));
+            }
+        }
+    }
+
+    pub fn read_next(&mut self) -> Option<Event> {
+        while self.reads_left > 0 && self.bytes_left > 0 {
+            self.reads_left -= 1;
+            let id = self.readable.pop_front()?;
+            // The token may have been closed, or even reused, since it was queued.
+            let Some(slot) = self.table.get_mut(id) else { continue };
+            let due = slot.state.contains(State::QUEUED | State::READING);
+            slot.state.remove(State::QUEUED);
+            if !due {
+                continue;
+            }
+            if self.buffer.capacity() == 0 {
+                self.buffer.reserve_exact(self.read_size);
+            }
+            match sys::receive(&slot.socket, &mut self.buffer) {
+                Ok(len @ 1..) => {
+                    if len < self.buffer.capacity() && !slot.state.contains(State::READ_TO_EMPTY) {
+                        slot.state.remove(State::READABLE);
+                    }
+                    slot.enqueue(id, &mut self.readable);
+                    self.bytes_left = self.bytes_left.saturating_sub(len);
+                    return Some(Event::Data(id, mem::take(&mut self.buffer)));
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    slot.state.remove(State::READABLE);
+                }
+                // A read that meets the urgent mark with a signal pending.
+                Err(error) if error.kind() == ErrorKind::Interrupted => {
+                    slot.enqueue(id, &mut self.readable);
+                }
+                end => {
+                    slot.state.insert(State::INPUT_ENDED);
+                    return Some(Event::InputEnded(id, end.map(drop)));
+                }
+            }
+        }
+        None
+    }
+}
+
+impl SocketWR for Nio {
+    fn adopt(&mut self, id: Token, socket: Socket, peer: &Address) -> io::Result<()> {
+        let place = self.sockets.table.vacancy(id)?;
+        let socket = socket.into_os()?;
+        let (registry, token) = (self.poll.registry(), Kind::Socket.token(id));
+        with_source(&socket, |source| registry.register(source, token, READ_INTEREST))?;
+        let mut state = State::empty();
+        state.set(State::READ_TO_EMPTY, matches!(peer, Address::Unix(_)));
+        *place = Some(Slot { socket, state, blocked: None });
+        Ok(())
+    }
+
+    fn set_reading(&mut self, id: Token, on: bool) {
+        let Some(slot) = self.sockets.table.get_mut(id) else { return };
+        if slot.state.contains(State::READING) == on || slot.state.contains(State::INPUT_ENDED) {
+            return;
+        }
+        slot.state.set(State::READING, on);
+        if on {
+            slot.enqueue(id, &mut self.sockets.readable);
+        } else {
+            self.events.push_back(Event::ReadStopped(id));
+        }
+    }
+
+    fn recycle(&mut self, buffer: Vec<u8>) {
+        if buffer.capacity() == self.sockets.read_size {
+            self.sockets.buffer = buffer;
+        }
+    }
+
+    fn send(&mut self, id: Token, batch: Box<Batch>) {
+        let Some(slot) = self.sockets.table.get_mut(id).filter(|slot| slot.blocked.is_none())
+        else {
+            return self.events.push_back(Event::refused(id, batch));
+        };
+        if let Some(sent) = slot.try_send(id, batch) {
+            self.events.push_back(sent);
+        } else if let Err(error) = slot.want_writable(id, self.poll.registry()) {
+            self.events.extend(slot.blocked.take().map(|batch| Event::Sent(id, batch, Err(error))));
+        }
+    }
+
+    fn watch(&mut self, id: Token, interest: Interest) {
+        let Some(slot) = self.sockets.table.get_mut(id) else { return };
+        match interest {
+            Interest::Read => slot.state.insert(State::WATCH_READ),
+            Interest::Write => match slot.want_writable(id, self.poll.registry()) {
+                Ok(()) => slot.state.insert(State::WATCH_WRITE),
+                Err(_) => self.events.push_back(Event::Ready(id, interest)),
+            },
+        }
+    }
+
+    fn close(&mut self, id: Token, how: Close) {
+        let Some(slot) = self.sockets.table.remove(id) else { return };
+        sys::prepare_close(&slot.socket, how);
+        self.events.extend(slot.blocked.map(|batch| Event::Sent(id, batch, Ok(0))));
+        self.events.push_back(Event::Closed(id));
+    }
+
+    fn os_socket(&self, id: Token) -> Option<SockRef<'_>> {
+        self.sockets.table.get(id).map(|slot| SockRef::from(&slot.socket))
+    }
+}
