@@ -1,0 +1,45 @@
+//! The `twinloop` command.
+
+mod echo;
+mod probe;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::filter::LevelFilter;
+
+/// Network tools on twinloop's two engines.
+#[derive(Parser)]
+#[command(name = "twinloop", version)]
+struct Args {
+    /// What to log on standard error: off, error, warn, info or debug (each connection's life)
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
+    log: LevelFilter,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Say which engines work here, and why not
+    Probe(probe::Args),
+    /// Send each client's bytes back to it
+    Echo(echo::Args),
+}
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    tracing_subscriber::fmt().with_max_level(args.log).with_writer(io::stderr).init();
+    let outcome = match args.command {
+        Command::Probe(args) => probe::run(&args),
+        Command::Echo(args) => echo::run(&args),
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

@@ -1,0 +1,135 @@
+//! The loop's buffer pool, which also counts the bytes that connections hold.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::mem;
+
+use bytes::Bytes;
+
+/// Pooled buffers have a power of two from here up to `LARGEST` as their capacity.
+const SMALLEST: usize = 256;
+pub(crate) const LARGEST: usize = 128 << 10;
+const CLASSES: usize = (LARGEST / SMALLEST).ilog2() as usize + 1;
+
+/// The most bytes of free buffers that the pool keeps.
+const MAX_FREE_BYTES: usize = 16 << 20;
+
+/// The most empty boxes of one kind that are kept.
+const MAX_SPARE_BOXES: usize = 4096;
+
+#[derive(Default)]
+pub(crate) struct Buffers {
+    /// By size, the most recently used last, as it is the likeliest to be in cache.
+    free: [Vec<Vec<u8>>; CLASSES],
+    free_bytes: usize,
+    in_use: usize,
+    /// How many queues hold each shared buffer, by its address and length.
+    shared: HashMap<(usize, usize), usize>,
+}
+
+impl Buffers {
+    /// The capacity of all the buffers that are out, counting a shared one once.
+    #[inline]
+    pub fn in_use(&self) -> usize {
+        self.in_use
+    }
+
+    /// An empty buffer with room for `len` bytes.
+    pub fn take(&mut self, len: usize) -> Vec<u8> {
+        let capacity = if len > LARGEST { len } else { len.max(SMALLEST).next_power_of_two() };
+        self.in_use += capacity;
+        match class(capacity).and_then(|class| self.free[class].pop()) {
+            Some(buffer) => {
+                self.free_bytes -= capacity;
+                buffer
+            }
+            None => Vec::with_capacity(capacity),
+        }
+    }
+
+    /// Counts a buffer that came from elsewhere and will be given back here.
+    pub fn adopt(&mut self, buffer: &Vec<u8>) {
+        self.in_use += buffer.capacity();
+    }
+
+    pub fn give(&mut self, mut buffer: Vec<u8>) {
+        let capacity = buffer.capacity();
+        self.in_use -= capacity;
+        if let Some(class) = class(capacity)
+            && self.free_bytes + capacity <= MAX_FREE_BYTES
+        {
+            buffer.clear();
+            self.free_bytes += capacity;
+            self.free[class].push(buffer);
+        }
+    }
+
+    /// Makes room for `more` bytes, at least doubling the capacity if it has to grow.
+    #[inline]
+    pub fn reserve(&mut self, buffer: &mut Vec<u8>, more: usize) {
+        if buffer.capacity() - buffer.len() < more {
+            self.grow(buffer, more);
+        }
+    }
+
+    fn grow(&mut self, buffer: &mut Vec<u8>, more: usize) {
+        let before = buffer.capacity();
+        if before > LARGEST {
+            // The allocator can move pages instead of bytes.
+            buffer.reserve(more);
+            self.in_use += buffer.capacity() - before;
+        } else {
+            let mut larger = self.take((buffer.len() + more).max(2 * before));
+            larger.extend_from_slice(buffer);
+            self.give(mem::replace(buffer, larger));
+        }
+    }
+
+    pub fn share(&mut self, bytes: &Bytes) {
+        let holders = self.shared.entry(identity(bytes)).or_default();
+        if *holders == 0 {
+            self.in_use += bytes.len();
+        }
+        *holders += 1;
+    }
+
+    pub fn unshare(&mut self, bytes: &Bytes) {
+        if let Entry::Occupied(mut holders) = self.shared.entry(identity(bytes)) {
+            *holders.get_mut() -= 1;
+            if *holders.get() == 0 {
+                holders.remove();
+                self.in_use -= bytes.len();
+            }
+        }
+    }
+}
+
+fn identity(bytes: &Bytes) -> (usize, usize) {
+    (bytes.as_ptr().addr(), bytes.len())
+}
+
+fn class(capacity: usize) -> Option<usize> {
+    let pooled = capacity.is_power_of_two() && (SMALLEST..=LARGEST).contains(&capacity);
+    pooled.then(|| (capacity / SMALLEST).ilog2() as usize)
+}
+
+/// Empty boxes kept for reuse, so that a message allocates nothing.
+pub(crate) struct Spare<T>(Vec<Box<T>>);
+
+impl<T> Default for Spare<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Default> Spare<T> {
+    pub fn take(&mut self) -> Box<T> {
+        self.0.pop().unwrap_or_default()
+    }
+
+    pub fn give(&mut self, empty: Box<T>) {
+        if self.0.len() < MAX_SPARE_BOXES {
+            self.0.push(empty);
+        }
+    }
+}

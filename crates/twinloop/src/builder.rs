@@ -1,0 +1,267 @@
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use bytes::Bytes;
+
+use crate::handler::FIRST;
+use crate::thread::{Pools, Shared};
+use crate::{
+    Address, Cx, Endpoint, EngineKind, EngineOptions, Error, Limits, ListenOptions, Loop, Resolver,
+    Result, SocketOptions, ToEndpoint, dial,
+};
+
+/// The most loops in a group.
+const MAX_THREADS: usize = 1024;
+
+/// What a panic in a connection's callback does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnPanic {
+    /// It is logged, and that connection is reset.
+    #[default]
+    AbortConnection,
+    /// The loop stops with [`Error::Panicked`], and sends nothing more.
+    StopLoop,
+}
+
+/// How a group spreads the clients of a listener over its loops.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Spread {
+    /// The first loop accepts, and deals the clients out in turn.
+    #[default]
+    RoundRobin,
+    /// Each loop has its own socket with `SO_REUSEPORT`, and the kernel chooses by hash. Unix
+    /// sockets and inherited listeners are still dealt out.
+    ReusePort,
+}
+
+/// The settings that a loop consults while it runs.
+#[derive(Clone)]
+pub(crate) struct Config {
+    pub limits: Limits,
+    pub socket: SocketOptions,
+    pub max_buffered: usize,
+    pub refusal: Option<Bytes>,
+    pub busy_poll: Option<Duration>,
+    pub drain_timeout: Duration,
+    pub on_panic: OnPanic,
+    pub spread: Spread,
+    pub resolver: Arc<dyn Resolver>,
+}
+
+type OnListening = Box<dyn Fn(&Address, &str) + Send + Sync>;
+
+/// Configures and starts a loop or a group of loops. Mistakes are reported when it starts.
+#[must_use]
+pub struct Builder {
+    engine: Option<EngineKind>,
+    engine_options: EngineOptions,
+    listen: Vec<(Endpoint, ListenOptions)>,
+    /// The first address that did not parse.
+    mistake: Option<Error>,
+    config: Config,
+    max_connections: usize,
+    mailbox_capacity: usize,
+    on_listening: Option<OnListening>,
+    pub(crate) threads: usize,
+    pub(crate) pin_cores: bool,
+    #[cfg(feature = "signal")]
+    pub(crate) stop_on_signals: bool,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Builder {
+    /// The defaults, which each method states.
+    pub fn new() -> Self {
+        Self {
+            engine: None,
+            engine_options: EngineOptions::new(),
+            listen: Vec::new(),
+            mistake: None,
+            config: Config {
+                limits: Limits::new(),
+                socket: SocketOptions::new(),
+                max_buffered: 1 << 30,
+                refusal: None,
+                busy_poll: None,
+                drain_timeout: Duration::from_secs(30),
+                on_panic: OnPanic::default(),
+                spread: Spread::default(),
+                resolver: Arc::new(dial::system_resolver),
+            },
+            max_connections: usize::MAX,
+            mailbox_capacity: 4096,
+            on_listening: None,
+            threads: 1,
+            pin_cores: false,
+            #[cfg(feature = "signal")]
+            stop_on_signals: false,
+        }
+    }
+
+    /// Chooses the engine. With no choice here, `TWINLOOP_ENGINE` decides, or else it is `Auto`.
+    pub fn engine(self, engine: impl Into<Option<EngineKind>>) -> Self {
+        Self { engine: engine.into(), ..self }
+    }
+
+    /// Sets sizes inside the engine.
+    pub fn engine_options(self, engine_options: EngineOptions) -> Self {
+        Self { engine_options, ..self }
+    }
+
+    /// Listens for the first handler; see [`Cx::listen`]. It can be called more than once.
+    pub fn listen(self, on: impl ToEndpoint) -> Self {
+        self.listen_with(on, ListenOptions::new())
+    }
+
+    /// Listens for the first handler, with options.
+    pub fn listen_with(mut self, on: impl ToEndpoint, options: ListenOptions) -> Self {
+        match on.to_endpoint() {
+            Ok(endpoint) => self.listen.push((endpoint, options)),
+            Err(error) => _ = self.mistake.get_or_insert(error),
+        }
+        self
+    }
+
+    /// Calls `report` with each bound address and the engine's name, once every loop is ready.
+    pub fn on_listening(self, report: impl Fn(&Address, &str) + Send + Sync + 'static) -> Self {
+        Self { on_listening: Some(Box::new(report)), ..self }
+    }
+
+    /// The limits of connections that are given none of their own.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.config.limits = limits;
+        self
+    }
+
+    /// The socket options of listeners and dials that are given none of their own.
+    pub fn socket_options(mut self, options: SocketOptions) -> Self {
+        self.config.socket = options;
+        self
+    }
+
+    /// The most bytes of buffer that each loop's connections hold together. Past it, those that
+    /// hold the most are reset. The default is 1 GiB.
+    pub fn max_buffered(mut self, bytes: usize) -> Self {
+        self.config.max_buffered = bytes;
+        self
+    }
+
+    /// The most accepted connections in the whole group. Further clients are closed at once. There
+    /// is no limit by default.
+    pub fn max_connections(self, max_connections: usize) -> Self {
+        Self { max_connections, ..self }
+    }
+
+    /// What a client reads before it is closed at the connection limit. By default, nothing.
+    pub fn refusal_message(mut self, message: impl Into<Bytes>) -> Self {
+        self.config.refusal = Some(message.into());
+        self
+    }
+
+    /// Polls without sleeping for this long after each event, which spends a core to save the time
+    /// of a wake-up. Off by default.
+    pub fn busy_poll(mut self, spin: impl Into<Option<Duration>>) -> Self {
+        self.config.busy_poll = spin.into();
+        self
+    }
+
+    /// How long connections have to finish after a stop. The default is 30 s.
+    pub fn drain_timeout(mut self, timeout: Duration) -> Self {
+        self.config.drain_timeout = timeout;
+        self
+    }
+
+    /// What a panic in a connection's callback does. By default it aborts that connection.
+    pub fn on_panic(mut self, policy: OnPanic) -> Self {
+        self.config.on_panic = policy;
+        self
+    }
+
+    /// Replaces the system's resolver.
+    pub fn resolver(mut self, resolver: impl Resolver) -> Self {
+        self.config.resolver = Arc::new(resolver);
+        self
+    }
+
+    /// How many loops to run, each on a thread, from 1 (the default) to 1,024.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// How clients are spread over the loops. By default they are dealt out in turn.
+    pub fn spread(mut self, spread: Spread) -> Self {
+        self.config.spread = spread;
+        self
+    }
+
+    /// Keeps each loop of a group on one of the cores that the process may use. Off by default.
+    pub fn pin_cores(self, pin_cores: bool) -> Self {
+        Self { pin_cores, ..self }
+    }
+
+    /// The most posts that may wait for each loop. The default is 4,096.
+    pub fn mailbox_capacity(self, mailbox_capacity: usize) -> Self {
+        Self { mailbox_capacity, ..self }
+    }
+
+    /// Makes one loop on this thread, for you to fill and run.
+    ///
+    /// The settings that concern a group's start (`threads`, `spread`, `pin_cores`) do not apply.
+    pub fn build(mut self) -> Result<Loop> {
+        let shared = self.make_shared(1)?;
+        let mut lp = self.make_loop(shared, Pools::new(None), 0)?;
+        #[cfg(feature = "signal")]
+        self.watch_signals(&mut lp)?;
+        self.report_ready(&lp);
+        Ok(lp)
+    }
+
+    /// Checks the settings, and makes what the loops share.
+    pub(crate) fn make_shared(&mut self, loops: usize) -> Result<Arc<Shared>> {
+        self.mistake.take().map_or(Ok(()), Err)?;
+        if !(1..=MAX_THREADS).contains(&loops) {
+            let message = format!("cannot run {loops} threads: choose from 1 to {MAX_THREADS}");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message).into());
+        }
+        Ok(Shared::new(loops, self.mailbox_capacity, self.max_connections))
+    }
+
+    pub(crate) fn make_loop(
+        &self,
+        shared: Arc<Shared>,
+        pools: Pools,
+        index: usize,
+    ) -> Result<Loop> {
+        let kind = self.engine.map_or_else(EngineKind::from_env, Ok)?;
+        let selected = twinloop_engine::open(kind, &self.engine_options)?;
+        let cx = Cx::new(selected.engine, self.config.clone(), shared, pools, index);
+        let mut lp = Loop::from_cx(cx, selected.fallback);
+        lp.cx.current = FIRST;
+        for (endpoint, options) in &self.listen {
+            lp.cx.listen_with(endpoint, options.clone())?;
+        }
+        Ok(lp)
+    }
+
+    pub(crate) fn report_ready(&self, lp: &Loop) {
+        if let Some(report) = &self.on_listening {
+            lp.addresses().iter().for_each(|address| report(address, lp.engine_name()));
+        }
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Builder");
+        fields.field("engine", &self.engine).field("listen", &self.listen);
+        fields.field("threads", &self.threads).finish_non_exhaustive()
+    }
+}

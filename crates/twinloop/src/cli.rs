@@ -1,0 +1,78 @@
+//! Command-line flags that every twinloop program can share.
+//!
+//! ```no_run
+//! # use twinloop::*;
+//! # struct Echo;
+//! # impl Handler for Echo { fn on_data(&mut self, _: &mut Cx, _: ConnId, _: &mut Input) {} }
+//! use clap::Parser;
+//!
+//! #[derive(Parser)]
+//! struct Args {
+//!     #[command(flatten)]
+//!     server: twinloop::cli::ServerArgs,
+//! }
+//!
+//! Args::parse().server.builder().run(|_| Echo)?;
+//! # Ok::<(), Error>(())
+//! ```
+
+use std::io::{self, Write};
+
+use crate::{Builder, Endpoint, EngineKind};
+
+/// The flag `--engine`.
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct EngineArgs {
+    /// The engine: auto, nio or aio [default: $TWINLOOP_ENGINE, or else auto]
+    #[arg(long, value_name = "NAME")]
+    engine: Option<EngineKind>,
+}
+
+impl EngineArgs {
+    /// A builder with the chosen engine.
+    pub fn builder(&self) -> Builder {
+        Builder::new().engine(self.engine)
+    }
+}
+
+/// The flags `--engine` and `--listen`, for a server that runs one loop.
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct ListenArgs {
+    #[command(flatten)]
+    engine: EngineArgs,
+    /// Where to listen: HOST:PORT or unix:PATH. Port 0 picks a free one. May be repeated
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7000")]
+    listen: Vec<Endpoint>,
+}
+
+impl ListenArgs {
+    /// A builder that listens as asked, prints `listening on ADDR (engine: NAME)` when it is ready,
+    /// and drains on SIGINT and SIGTERM.
+    pub fn builder(&self) -> Builder {
+        let builder = self.listen.iter().fold(self.engine.builder(), Builder::listen);
+        builder.stop_on_signals(true).on_listening(|address, engine| {
+            // A closed standard output is no reason not to serve.
+            let _ = writeln!(io::stdout(), "listening on {address} (engine: {engine})");
+        })
+    }
+}
+
+/// The flags `--engine`, `--listen` and `--threads`.
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct ServerArgs {
+    #[command(flatten)]
+    listen: ListenArgs,
+    /// How many loops to run, each on a thread
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    threads: usize,
+}
+
+impl ServerArgs {
+    /// As [`ListenArgs::builder`], with the chosen number of loops.
+    pub fn builder(&self) -> Builder {
+        self.listen.builder().threads(self.threads)
+    }
+}

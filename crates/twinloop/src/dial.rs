@@ -1,0 +1,298 @@
+//! Dialling: a name is resolved off the loop, and its addresses are raced as RFC 8305 says.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::rc::Rc;
+use std::time::Duration;
+
+use slab::Slab;
+use twinloop_engine::{Socket, Token};
+
+use crate::conn::{Conn, Slot, State};
+use crate::notice::Notice;
+use crate::timer::Time;
+use crate::{Address, ConnId, Cx, Endpoint, Error, Limits, SocketOptions, ToEndpoint};
+
+/// How soon a Unix listener with a full backlog is tried again. No event tells of room there.
+const BACKLOG_RETRY: Duration = Duration::from_millis(10);
+
+/// Turns host names into addresses. It may block: dials call it on threads of their own.
+///
+/// The default asks the system. Any `Fn(&str, u16) -> io::Result<Vec<SocketAddr>>` is one too.
+pub trait Resolver: Send + Sync + 'static {
+    /// The addresses of `host`, the preferred first.
+    fn resolve(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>>;
+}
+
+impl<F: Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static> Resolver for F {
+    fn resolve(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+        self(host, port)
+    }
+}
+
+pub(crate) fn system_resolver(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    Ok((host, port).to_socket_addrs()?.collect())
+}
+
+/// The settings of one dial. What is not set here comes from the [`Builder`](crate::Builder).
+#[derive(Clone, Debug)]
+pub struct DialOptions {
+    timeout: Duration,
+    attempt_delay: Duration,
+    source: Option<SocketAddr>,
+    socket: Option<SocketOptions>,
+    limits: Option<Limits>,
+}
+
+impl Default for DialOptions {
+    fn default() -> Self {
+        let (timeout, attempt_delay) = (Duration::from_secs(10), Duration::from_millis(250));
+        Self { timeout, attempt_delay, source: None, socket: None, limits: None }
+    }
+}
+
+impl DialOptions {
+    /// The defaults, which each method states.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The time for the whole dial, look-up included. The default is 10 s.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// The head start that each of a name's addresses has on the next. The default is 250 ms.
+    pub fn attempt_delay(self, attempt_delay: Duration) -> Self {
+        Self { attempt_delay, ..self }
+    }
+
+    /// Connects from this address, whose port may be 0, and only to addresses of its family.
+    pub fn source(self, source: SocketAddr) -> Self {
+        Self { source: Some(source), ..self }
+    }
+
+    /// The connection's socket options.
+    pub fn socket_options(self, options: SocketOptions) -> Self {
+        Self { socket: Some(options), ..self }
+    }
+
+    /// The connection's limits.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits: Some(limits), ..self }
+    }
+}
+
+struct Dial {
+    endpoint: Endpoint,
+    options: DialOptions,
+    deadline: Time,
+    resolving: bool,
+    untried: VecDeque<Address>,
+    next_attempt_at: Time,
+    under_way: Vec<Token>,
+    first_error: Option<io::Error>,
+}
+
+#[derive(Default)]
+pub(crate) struct Dials {
+    by_slot: BTreeMap<Slot, Dial>,
+    /// Indexed by the engine's token. A cancelled attempt stays until its event.
+    attempts: Slab<(ConnId, Address)>,
+}
+
+/// Dialling.
+impl Cx {
+    /// Connects for the current handler. The id can be written to at once.
+    ///
+    /// Either `on_open` or `on_dial_failed` follows, the latter for a bad address too. A dialled
+    /// connection is never stopped by its own backlog: see [`link`](Self::link).
+    pub fn dial(&mut self, to: impl ToEndpoint) -> ConnId {
+        self.dial_with(to, DialOptions::new())
+    }
+
+    /// Connects for the current handler, with options.
+    pub fn dial_with(&mut self, to: impl ToEndpoint, mut options: DialOptions) -> ConnId {
+        let now = self.tick();
+        let limits = options.limits.take().map_or_else(|| self.limits.clone(), Rc::new);
+        let id = self.conns.insert(Conn::new(self.current, limits, State::DIALLING, now));
+        match to.to_endpoint() {
+            Ok(endpoint) => self.start_dial(id, endpoint, options),
+            Err(error) => self.report_dial(id.slot, error),
+        }
+        id
+    }
+
+    fn start_dial(&mut self, id: ConnId, endpoint: Endpoint, options: DialOptions) {
+        tracing::debug!(conn = %id, %endpoint, "dialling");
+        let mut dial = Dial {
+            endpoint: endpoint.clone(),
+            deadline: self.time + options.timeout,
+            options,
+            resolving: false,
+            untried: VecDeque::new(),
+            next_attempt_at: self.time,
+            under_way: Vec::new(),
+            first_error: None,
+        };
+        match endpoint {
+            Endpoint::Address(address) => dial.untried.push_back(address),
+            Endpoint::Host(host, port) => {
+                let resolver = self.config.resolver.clone();
+                let look_up = move || resolver.resolve(&host, port);
+                let pool = self.pools.resolvers.clone();
+                let started = self.run_on(&pool, look_up, move |lp, found| {
+                    let panicked = |error: Error| Err(io::Error::other(error));
+                    lp.cx.on_resolved(id, found.unwrap_or_else(panicked));
+                });
+                dial.resolving = started.is_ok();
+                dial.first_error = started.err().map(Into::into);
+            }
+        }
+        self.dials.by_slot.insert(id.slot, dial);
+        self.review(id.slot);
+    }
+
+    fn dial_of(&mut self, id: ConnId) -> Option<&mut Dial> {
+        self.conns.get(id).and_then(|_| self.dials.by_slot.get_mut(&id.slot))
+    }
+
+    fn on_resolved(&mut self, id: ConnId, found: io::Result<Vec<SocketAddr>>) {
+        let Some(dial) = self.dial_of(id) else { return };
+        dial.resolving = false;
+        match found {
+            Ok(found) => dial.untried = attempt_order(found, dial.options.source.map(|s| s.ip())),
+            Err(error) => dial.first_error = Some(error),
+        }
+        self.review(id.slot);
+    }
+
+    /// Starts the next attempt if it is due, or fails the dial. Returns when to look again.
+    pub(crate) fn advance_dial(&mut self, slot: Slot) -> Time {
+        let (id, now) = (self.conns.id(slot), self.time);
+        let Some(dial) = self.dials.by_slot.get_mut(&slot) else { return Time::NEVER };
+        if dial.deadline <= now {
+            let what = if dial.resolving { "the name did not resolve" } else { "no answer" };
+            let message = format!("timed out: {what} within {:?}", dial.options.timeout);
+            self.fail_dial(slot, io::Error::new(ErrorKind::TimedOut, message));
+            return Time::NEVER;
+        }
+        while dial.next_attempt_at <= now
+            && let Some(address) = dial.untried.pop_front()
+        {
+            let attempt = Token(self.dials.attempts.vacant_key() as u32);
+            let source = dial.options.source.map(Address::Tcp);
+            let options = dial.options.socket.as_ref().unwrap_or(&self.config.socket);
+            match self.engine.connect(attempt, &address, source.as_ref(), options) {
+                Ok(()) => {
+                    self.dials.attempts.insert((id, address));
+                    dial.under_way.push(attempt);
+                    dial.next_attempt_at = now + dial.options.attempt_delay;
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    dial.untried.push_back(address);
+                    dial.next_attempt_at = now + BACKLOG_RETRY;
+                }
+                Err(error) => _ = dial.first_error.get_or_insert(error),
+            }
+        }
+        if !dial.untried.is_empty() {
+            return dial.deadline.min(dial.next_attempt_at);
+        }
+        if dial.resolving || !dial.under_way.is_empty() {
+            return dial.deadline;
+        }
+        let none = || io::Error::new(ErrorKind::NotFound, "the name has no usable address");
+        let cause = dial.first_error.take().unwrap_or_else(none);
+        self.fail_dial(slot, cause);
+        Time::NEVER
+    }
+
+    /// Returns the connection, if this attempt has made it.
+    pub(crate) fn on_connected(
+        &mut self,
+        attempt: Token,
+        result: io::Result<Socket>,
+    ) -> Option<ConnId> {
+        let (id, address) = self.dials.attempts.remove(attempt.0 as usize);
+        self.dial_of(id)?.under_way.retain(|other| *other != attempt);
+        let socket = result.and_then(|socket| refuse_self_connection(socket, &address));
+        if let Err(error) = socket.and_then(|socket| self.engine.adopt(id.slot, socket, &address)) {
+            let dial = self.dial_of(id)?;
+            dial.first_error.get_or_insert(error);
+            dial.next_attempt_at = Time::default();
+            self.review(id.slot);
+            return None;
+        }
+        self.end_dial(id.slot);
+        self.stats.dialled += 1;
+        self.connected(id, address);
+        self.mark_dirty(id.slot);
+        Some(id)
+    }
+
+    fn end_dial(&mut self, slot: Slot) -> Option<Endpoint> {
+        let dial = self.dials.by_slot.remove(&slot)?;
+        dial.under_way.into_iter().for_each(|attempt| self.engine.cancel_connect(attempt));
+        Some(dial.endpoint)
+    }
+
+    pub(crate) fn fail_dial(&mut self, slot: Slot, cause: io::Error) {
+        if let Some(endpoint) = self.end_dial(slot) {
+            self.report_dial(slot, Error::Dial { endpoint, cause });
+        }
+    }
+
+    fn report_dial(&mut self, slot: Slot, error: Error) {
+        let id = self.conns.id(slot);
+        tracing::debug!(conn = %id, %error, "not connected");
+        self.stats.dials_failed += 1;
+        self.bury(slot);
+        self.notices.push(Notice::DialFailed(id, Box::new(error)));
+    }
+}
+
+/// A dial to a closed local port can be given that very port as its own, and reach itself.
+fn refuse_self_connection(socket: Socket, peer: &Address) -> io::Result<Socket> {
+    match (&socket, peer.as_tcp()) {
+        (Socket::Os(os), Some(peer)) if os.local_addr()?.as_socket() == Some(peer) => {
+            os.set_linger(Some(Duration::ZERO))?;
+            Err(ErrorKind::ConnectionRefused.into())
+        }
+        _ => Ok(socket),
+    }
+}
+
+/// Alternates the families, starting with the resolver's first choice.
+fn attempt_order(mut found: Vec<SocketAddr>, source: Option<IpAddr>) -> VecDeque<Address> {
+    found.retain(|addr| source.is_none_or(|source| source.is_ipv6() == addr.is_ipv6()));
+    let first_is_v6 = found.first().is_some_and(SocketAddr::is_ipv6);
+    let mut ranks = [0, 0];
+    let mut ranked: Vec<_> = (found.into_iter())
+        .map(|addr| {
+            let family = usize::from(addr.is_ipv6() != first_is_v6);
+            ranks[family] += 1;
+            (ranks[family], family, addr)
+        })
+        .collect();
+    ranked.sort();
+    ranked.into_iter().map(|(.., addr)| Address::Tcp(addr)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn families_alternate_from_the_resolvers_first_choice() {
+        let order = |source: Option<&str>| {
+            let found = ["[::1]:3", "[::1]:1", "[::1]:2", "127.0.0.1:5", "127.0.0.1:4"];
+            let found = found.map(|addr| addr.parse().unwrap()).into();
+            let order = attempt_order(found, source.map(|ip| ip.parse().unwrap()));
+            order.iter().map(|addr| addr.as_tcp().unwrap().port()).collect::<Vec<_>>()
+        };
+        assert_eq!(order(None), [3, 5, 1, 4, 2]);
+        assert_eq!(order(Some("127.0.0.1")), [5, 4]);
+    }
+}

@@ -1,0 +1,214 @@
+//! One turn of the loop, and its end.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+use std::{io, mem};
+
+use twinloop_engine::Close;
+
+use crate::conn::State;
+use crate::handler::{FIRST, HandlerId};
+use crate::notice::Notice;
+use crate::timer::Time;
+use crate::{CloseReason, Error, Loop, Result};
+
+/// The most timers, and the most connection deadlines, that one turn handles.
+const TIMERS_PER_TURN: usize = 1024;
+
+impl Loop {
+    /// Takes turns until the loop is stopped, or has no listener, connection, timer or
+    /// [`LoopHandle`](crate::LoopHandle) left.
+    ///
+    /// # Errors
+    ///
+    /// If a before-sleep hook fails, code other than a connection's callback panics, or the engine
+    /// breaks. Every connection has then been reset and has had its close callback.
+    pub fn run(&mut self) -> Result<()> {
+        while self.turn(None)? {}
+        Ok(())
+    }
+
+    /// Takes one turn, waiting for events no longer than `max_wait`. Returns `false` where
+    /// [`run`](Self::run) would return.
+    ///
+    /// A loop that merely ran out of work can be given more; one that stopped or failed is over.
+    pub fn turn(&mut self, max_wait: Option<Duration>) -> Result<bool> {
+        if self.over {
+            return Ok(false);
+        }
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.take_turn(max_wait)));
+        let outcome = outcome.unwrap_or_else(|payload| Err(Error::panicked(&*payload)));
+        if outcome.is_err() || (matches!(outcome, Ok(false)) && self.cx.is_stopping()) {
+            self.tear_down();
+        }
+        self.check_failure().and(outcome)
+    }
+
+    fn take_turn(&mut self, max_wait: Option<Duration>) -> Result<bool> {
+        self.cx.stats.turns += 1;
+        self.run_notices();
+        self.check_failure()?;
+
+        self.cx.seal_output();
+        for id in self.handler_ids() {
+            self.enter(id, |handler, cx| handler.before_sleep(cx)).map_err(Error::Barrier)?;
+        }
+        self.cx.send_sealed();
+        if self.is_finished()? {
+            return Ok(false);
+        }
+
+        let timeout = self.timeout(max_wait);
+        self.cx.engine.wait(timeout)?;
+        self.cx.tick();
+        for id in self.handler_ids() {
+            self.enter(id, |handler, cx| handler.after_sleep(cx));
+        }
+
+        while let Some(event) = self.cx.engine.next_event() {
+            self.last_work = self.cx.time;
+            self.on_event(event);
+            self.check_failure()?;
+        }
+        self.cx.watch_blocked_sends();
+        self.run_messages();
+        self.run_timers();
+        Ok(true)
+    }
+
+    fn handler_ids(&self) -> std::ops::Range<HandlerId> {
+        FIRST..self.handlers.len() as HandlerId
+    }
+
+    fn check_failure(&mut self) -> Result<()> {
+        if self.failure.is_none() { Ok(()) } else { self.failure.take().map_or(Ok(()), Err) }
+    }
+
+    /// Handles the notices that are queued now. Those that they cause wait for the next turn.
+    fn run_notices(&mut self) {
+        for _ in 0..self.cx.notices.len() {
+            let Some(notice) = self.cx.notices.pop() else { break };
+            self.on_notice(notice);
+        }
+    }
+
+    fn run_timers(&mut self) {
+        if self.next_deadline() == Time::NEVER {
+            return;
+        }
+        let now = self.cx.tick();
+        (0..TIMERS_PER_TURN).all(|_| self.run_timer(now));
+        (0..TIMERS_PER_TURN).all(|_| self.cx.review_due(now));
+        if self.cx.listeners.retry_at <= now {
+            self.cx.resume_accepting();
+        }
+        if self.cx.drain_until.is_some_and(|until| until <= now) {
+            self.kill_all();
+        }
+    }
+
+    fn next_deadline(&mut self) -> Time {
+        let timer = self.cx.timers.borrow_mut().next_deadline();
+        let drain = self.cx.drain_until.unwrap_or(Time::NEVER);
+        timer.min(self.cx.watches.next_deadline()).min(self.cx.listeners.retry_at).min(drain)
+    }
+
+    /// Whether there is work that needs no event.
+    fn has_work(&self) -> bool {
+        self.cx.notices.len() > 0
+            || !self.cx.dirty.is_empty()
+            || self.cx.inbox.mailbox.has_messages()
+    }
+
+    fn is_finished(&mut self) -> Result<bool> {
+        let cx = &self.cx;
+        if self.handler_ids().is_empty() && !cx.listeners.is_empty() {
+            return Err(io::Error::other("the loop listens, but no handler was added").into());
+        }
+        if cx.conns.foreground() > 0 {
+            return Ok(false);
+        }
+        Ok(match cx.drain_until {
+            Some(until) => {
+                // The posts that were accepted still run.
+                cx.inbox.mailbox.refuse_posts();
+                until <= cx.time || !self.has_work()
+            }
+            // Handles first: what the last one posted is then sure to be seen.
+            None => {
+                !cx.inbox.has_handles()
+                    && cx.listeners.is_empty()
+                    && cx.timers.borrow().is_empty()
+                    && !self.has_work()
+            }
+        })
+    }
+
+    fn timeout(&mut self, max_wait: Option<Duration>) -> Option<Duration> {
+        let polling =
+            self.cx.config.busy_poll.is_some_and(|spin| self.cx.time < self.last_work + spin);
+        // A send that does not come straight back needs its stall clock started.
+        if polling || !self.cx.sending.is_empty() || self.has_work() {
+            return Some(Duration::ZERO);
+        }
+        match self.next_deadline() {
+            Time::NEVER => max_wait,
+            deadline => Some((deadline - self.cx.tick()).min(max_wait.unwrap_or(Duration::MAX))),
+        }
+    }
+
+    pub(crate) fn begin_drain(&mut self) {
+        if !self.cx.is_stopping() {
+            tracing::debug!(loop_index = self.cx.index, "stopping");
+            self.cx.drain_until = Some(self.cx.tick() + self.cx.config.drain_timeout);
+            self.cx.close_listeners();
+            if self.cx.index == 0 {
+                self.cx.group.broadcast(Self::begin_drain);
+            }
+            for id in self.handler_ids() {
+                self.enter(id, |handler, cx| handler.on_shutdown(cx));
+            }
+        }
+    }
+
+    /// Stops, with the drain time over already.
+    pub(crate) fn cut_drain(&mut self) {
+        self.begin_drain();
+        self.cx.drain_until = Some(self.cx.time);
+    }
+
+    fn kill_all(&mut self) {
+        for id in self.cx.conns.select(|conn| !conn.is(State::DEAD)) {
+            // A reset tells the peer that it has not had everything.
+            let complete = self.cx.conns[id.slot].is(State::FIN_SENT);
+            let how = if complete { Close::Graceful } else { Close::Reset };
+            self.cx.kill(id.slot, CloseReason::LoopStopped, how);
+        }
+    }
+
+    /// Ends every connection, with its last callback. No hook runs, so nothing more is sent.
+    pub(crate) fn tear_down(&mut self) {
+        if mem::replace(&mut self.over, true) {
+            return;
+        }
+        self.cx.drain_until = Some(self.cx.tick());
+        self.cx.close_listeners();
+        self.cx.inbox.mailbox.close();
+        self.cx.cancel_timers();
+        while !self.cx.conns.is_empty() {
+            self.kill_all();
+            while let Some(notice) = self.cx.notices.pop() {
+                if let Notice::DialFailed(..) = notice {
+                    self.on_notice(notice);
+                }
+            }
+            if self.cx.engine.wait(Some(Duration::ZERO)).is_err() {
+                break;
+            }
+            while let Some(event) = self.cx.engine.next_event() {
+                self.on_event(event);
+            }
+        }
+        self.cx.close_listeners();
+    }
+}

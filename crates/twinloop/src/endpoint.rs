@@ -1,0 +1,163 @@
+//! Addresses as people type them.
+
+use std::fmt;
+use std::net::{Ipv6Addr, SocketAddr};
+use std::str::FromStr;
+
+use crate::{Address, Error, Result};
+
+/// Something to listen on or to dial: `127.0.0.1:80`, `[::1]:80`, `localhost:80` or `unix:PATH`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Endpoint {
+    /// An address that needs no look-up.
+    Address(Address),
+    /// A host name and a port.
+    Host(String, u16),
+}
+
+impl FromStr for Endpoint {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse(text.trim()).map_err(|why| Error::BadAddress { text: text.into(), why })
+    }
+}
+
+fn parse(text: &str) -> Result<Endpoint, &'static str> {
+    const NO_PORT: &str = "it needs a host and a port, as in 127.0.0.1:7000, or unix:PATH";
+
+    if let Some((scheme, path)) = text.split_once(':')
+        && scheme.eq_ignore_ascii_case("unix")
+    {
+        return match path.trim_start() {
+            "" => Err("the path after unix: is missing"),
+            path => Ok(Endpoint::Address(Address::Unix(path.into()))),
+        };
+    }
+    if let Ok(addr) = text.parse() {
+        return Ok(Endpoint::Address(Address::Tcp(addr)));
+    }
+    if text.contains("://") {
+        return Err("it is a URL; give only HOST:PORT");
+    }
+    let (host, port) = text.rsplit_once(':').filter(|_| !text.ends_with(']')).ok_or(NO_PORT)?;
+    let host = host.trim_end();
+    if text.parse::<Ipv6Addr>().is_ok() || host.parse::<Ipv6Addr>().is_ok() {
+        return Err("an IPv6 address needs brackets and a port, as in [::1]:7000");
+    }
+    with_port(host, port.trim_start().parse().map_err(|_| "the port must be from 0 to 65535")?)
+}
+
+fn with_port(host: &str, port: u16) -> Result<Endpoint, &'static str> {
+    let bare = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host);
+    if let Ok(ip) = bare.parse() {
+        Ok(Endpoint::Address(Address::Tcp(SocketAddr::new(ip, port))))
+    } else if host.is_empty() {
+        Err("the host is missing: 127.0.0.1 is this machine only, 0.0.0.0 is every interface")
+    } else if host.chars().all(|c| c.is_ascii_digit() || c == '.') {
+        Err("an IPv4 address is four numbers from 0 to 255")
+    } else if host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) {
+        Ok(Endpoint::Host(host.to_ascii_lowercase(), port))
+    } else {
+        Err("the host is neither an IP address nor a host name")
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(address) => address.fmt(f),
+            Self::Host(host, port) => write!(f, "{host}:{port}"),
+        }
+    }
+}
+
+/// What `listen` and `dial` take: text, a host and a port, or a parsed address.
+pub trait ToEndpoint {
+    /// Parses or copies it. No name is looked up.
+    fn to_endpoint(&self) -> Result<Endpoint>;
+}
+
+impl ToEndpoint for str {
+    fn to_endpoint(&self) -> Result<Endpoint> {
+        self.parse()
+    }
+}
+
+impl ToEndpoint for String {
+    fn to_endpoint(&self) -> Result<Endpoint> {
+        self.parse()
+    }
+}
+
+impl ToEndpoint for (&str, u16) {
+    fn to_endpoint(&self) -> Result<Endpoint> {
+        with_port(self.0.trim(), self.1)
+            .map_err(|why| Error::BadAddress { text: self.0.into(), why })
+    }
+}
+
+impl ToEndpoint for SocketAddr {
+    fn to_endpoint(&self) -> Result<Endpoint> {
+        Address::Tcp(*self).to_endpoint()
+    }
+}
+
+impl ToEndpoint for Address {
+    fn to_endpoint(&self) -> Result<Endpoint> {
+        Ok(Endpoint::Address(self.clone()))
+    }
+}
+
+impl ToEndpoint for Endpoint {
+    fn to_endpoint(&self) -> Result<Endpoint> {
+        Ok(self.clone())
+    }
+}
+
+impl<T: ToEndpoint + ?Sized> ToEndpoint for &T {
+    fn to_endpoint(&self) -> Result<Endpoint> {
+        T::to_endpoint(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_parse_as_people_type_them() {
+        for (typed, meant) in [
+            (" 127.0.0.1:80 ", "127.0.0.1:80"),
+            ("127.0.0.1 : 80", "127.0.0.1:80"),
+            ("[::1]:80", "[::1]:80"),
+            ("LocalHost:0", "localhost:0"),
+            ("UNIX:/tmp/A b.sock", "unix:/tmp/A b.sock"),
+        ] {
+            assert_eq!(typed.to_endpoint().unwrap().to_string(), meant);
+        }
+        assert_eq!(("::1", 80).to_endpoint().unwrap().to_string(), "[::1]:80");
+    }
+
+    #[test]
+    fn a_bad_address_names_its_fault() {
+        for (typed, fault) in [
+            ("", "needs a host and a port"),
+            ("7000", "needs a host and a port"),
+            ("localhost", "needs a host and a port"),
+            ("[::1]", "needs a host and a port"),
+            ("::1:80", "needs brackets"),
+            (":80", "host is missing"),
+            ("localhost:65536", "from 0 to 65535"),
+            ("localhost:http", "from 0 to 65535"),
+            ("300.1.1.1:80", "four numbers"),
+            ("tcp://localhost:80", "URL"),
+            ("a b\n:80x", "from 0 to 65535"),
+            ("a\nb:80", "neither"),
+            ("unix:", "path"),
+        ] {
+            let message = typed.to_endpoint().unwrap_err().to_string();
+            assert!(message.contains(fault) && !message.contains('\n'), "{typed:?}: {message}");
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! An event loop for servers, proxies and clients, on mio or io_uring as a runtime flag says.
+//!
+//! ```no_run
+//! use twinloop::{ConnId, Cx, Handler, Input};
+//!
+//! struct Echo;
+//!
+//! impl Handler for Echo {
+//!     fn on_data(&mut self, cx: &mut Cx, conn: ConnId, input: &mut Input) {
+//!         cx.write(conn, &input[..]);
+//!         input.consume_all();
+//!     }
+//! }
+//!
+//! fn main() -> twinloop::Result<()> {
+//!     twinloop::Builder::new().listen("127.0.0.1:7000").run(|_| Echo)
+//! }
+//! ```
+//!
+//! A [`Handler`] receives the callbacks of its connections, and acts through a [`Cx`]. A [`Builder`]
+//! runs one on each thread of a group, or makes a [`Loop`] that you fill and drive yourself.
+
+#![forbid(unsafe_code)]
+
+mod buffers;
+mod builder;
+#[cfg(feature = "cli")]
+pub mod cli;
+mod conn;
+mod cx;
+mod dial;
+mod dispatch;
+mod driver;
+mod endpoint;
+mod error;
+mod event_loop;
+mod handler;
+mod limits;
+mod listener;
+mod notice;
+#[cfg(feature = "signal")]
+mod signal;
+mod stats;
+mod thread;
+mod timer;
+
+pub use bytes::Bytes;
+pub use twinloop_engine as engine;
+pub use twinloop_engine::{Address, EngineError, EngineKind, EngineOptions, SocketOptions};
+
+pub use builder::{Builder, OnPanic, Spread};
+pub use conn::{CloseReason, ConnId, ConnMap, Encoder, Ending, Guard, Input};
+pub use cx::{ConnInfo, ConnView, Cx, Paused};
+pub use dial::{DialOptions, Resolver};
+pub use endpoint::{Endpoint, ToEndpoint};
+pub use error::{BoxError, Error, Result};
+pub use event_loop::Loop;
+pub use handler::{Handler, Key};
+pub use limits::Limits;
+pub use listener::ListenOptions;
+pub use stats::Stats;
+pub use thread::{Call, Control, Group, LoopHandle, PostError};
+pub use timer::Timer;

@@ -1,0 +1,106 @@
+use std::time::Duration;
+
+/// What one connection may hold and how long it may wait.
+///
+/// Set them for a whole loop on the [`Builder`](crate::Builder), for a listener or a dial in its
+/// options, or for one connection with [`ConnView::set_limits`](crate::ConnView::set_limits).
+///
+/// ```
+/// # use std::time::Duration;
+/// let subscriber = twinloop::Limits::new()
+///     .backpressure(false)
+///     .max_output(32 << 20)
+///     .soft_output(8 << 20, Duration::from_secs(60));
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub(crate) low_watermark: usize,
+    pub(crate) high_watermark: usize,
+    pub(crate) backpressure: bool,
+    pub(crate) max_output: usize,
+    pub(crate) soft_output: usize,
+    pub(crate) soft_output_time: Duration,
+    pub(crate) max_input: usize,
+    pub(crate) idle_timeout: Option<Duration>,
+    pub(crate) stall_timeout: Duration,
+    pub(crate) linger: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            low_watermark: 64 << 10,
+            high_watermark: 256 << 10,
+            backpressure: true,
+            max_output: 64 << 20,
+            soft_output: usize::MAX,
+            soft_output_time: Duration::MAX,
+            max_input: 64 << 20,
+            idle_timeout: None,
+            stall_timeout: Duration::from_secs(60),
+            linger: Duration::from_secs(5),
+        }
+    }
+}
+
+impl Limits {
+    /// The defaults, which each method states.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// With more than `high` bytes queued, the connection's feeders stop until `low` remain.
+    /// The defaults are 64 KiB and 256 KiB. A `low` above `high` is taken as `high`.
+    pub fn watermarks(self, low: usize, high: usize) -> Self {
+        Self { low_watermark: low.min(high), high_watermark: high, ..self }
+    }
+
+    /// Whether queued output stops the connection's feeders, as it does by default.
+    ///
+    /// Without it only eviction bounds the output. That suits subscribers, and clients that write
+    /// all their requests before they read.
+    pub fn backpressure(self, backpressure: bool) -> Self {
+        Self { backpressure, ..self }
+    }
+
+    /// A write that finds more than `bytes` queued resets the connection, so one large reply
+    /// passes. The default is 64 MiB.
+    pub fn max_output(self, bytes: usize) -> Self {
+        Self { max_output: bytes, ..self }
+    }
+
+    /// Resets a connection that has had more than `bytes` queued for all of `time`. Off by default.
+    pub fn soft_output(self, bytes: usize, time: Duration) -> Self {
+        Self { soft_output: bytes, soft_output_time: time, ..self }
+    }
+
+    /// Closes a connection whose handler leaves or needs more than `bytes` of input. The default
+    /// is 64 MiB.
+    pub fn max_input(self, bytes: usize) -> Self {
+        Self { max_input: bytes, ..self }
+    }
+
+    /// Closes a connection that has neither received nor sent for this long. One that is paused,
+    /// held or has output queued is not idle. Off by default.
+    pub fn idle_timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
+        Self { idle_timeout: timeout.into(), ..self }
+    }
+
+    /// Resets a connection whose peer has acknowledged none of its waiting output for this long.
+    /// It is checked four times a period. The default is 60 s.
+    pub fn stall_timeout(self, stall_timeout: Duration) -> Self {
+        Self { stall_timeout, ..self }
+    }
+
+    /// How long a close waits for the peer's end of input, once the peer has acknowledged
+    /// everything. The default is 5 s.
+    pub fn linger(self, linger: Duration) -> Self {
+        Self { linger, ..self }
+    }
+
+    /// The backlog up to which a write needs no checks.
+    #[inline]
+    pub(crate) fn calm_output(&self) -> usize {
+        self.high_watermark.min(self.soft_output).min(self.max_output)
+    }
+}

@@ -1,0 +1,157 @@
+//! The program's timers.
+
+mod queue;
+
+use std::cell::RefCell;
+use std::ops::{Add, Sub};
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+use std::{fmt, mem};
+
+pub(crate) use self::queue::{TimerKey, TimerQueue};
+use crate::handler::{self, HandlerId, Job};
+use crate::{Cx, Handler, Loop};
+
+/// Nanoseconds since the loop was made. Sums saturate at `NEVER`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Time(u64);
+
+impl Time {
+    pub const NEVER: Self = Self(u64::MAX);
+}
+
+impl Add<Duration> for Time {
+    type Output = Self;
+
+    fn add(self, later: Duration) -> Self {
+        Self(self.0.saturating_add(u64::try_from(later.as_nanos()).unwrap_or(u64::MAX)))
+    }
+}
+
+impl Sub for Time {
+    type Output = Duration;
+
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+type Repeating = Box<dyn FnMut(&mut dyn Handler, &mut Cx)>;
+
+pub(crate) enum Task {
+    Once(HandlerId, Job),
+    /// With its period in nanoseconds. The closure is out while it runs.
+    Every(HandlerId, u64, Option<Repeating>),
+}
+
+/// Shared with the `Timer` guards. A task is always dropped outside the borrow, as it may own one.
+pub(crate) type Timers = Rc<RefCell<TimerQueue<Task>>>;
+
+/// A pending timer. Dropping it cancels the timer.
+#[must_use = "dropping a timer cancels it; call `detach` to let it run"]
+pub struct Timer {
+    timers: Weak<RefCell<TimerQueue<Task>>>,
+    key: TimerKey,
+}
+
+impl Timer {
+    /// Lets the timer run without a guard.
+    pub fn detach(mut self) {
+        self.timers = Weak::new();
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        let _task = self.timers.upgrade().and_then(|timers| timers.borrow_mut().remove(self.key));
+    }
+}
+
+impl fmt::Debug for Timer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Timer").finish_non_exhaustive()
+    }
+}
+
+/// Timers. They use a monotonic clock, never fire early, and keep the loop running.
+impl Cx {
+    /// Calls `run` with the current handler once `delay` has passed.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use twinloop::*;
+    /// # struct Greeter;
+    /// impl Handler for Greeter {
+    ///     fn on_open(&mut self, cx: &mut Cx, conn: ConnId) {
+    ///         let greet = move |_: &mut Self, cx: &mut Cx| _ = cx.write(conn, b"hello\n");
+    ///         cx.after(Duration::from_secs(1), greet).detach();
+    ///     }
+    /// #   fn on_data(&mut self, _: &mut Cx, _: ConnId, _: &mut Input) {}
+    /// }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If `H` is not the type of the current handler.
+    #[track_caller]
+    pub fn after<H: Handler>(
+        &mut self,
+        delay: Duration,
+        run: impl FnOnce(&mut H, &mut Cx) + 'static,
+    ) -> Timer {
+        self.start_timer(delay, Task::Once(self.key::<H>().id, handler::job(run)))
+    }
+
+    /// Calls `run` with the current handler every `period`, without drift. Ticks that a slow turn
+    /// has missed are skipped.
+    ///
+    /// # Panics
+    ///
+    /// If `H` is not the type of the current handler.
+    #[track_caller]
+    pub fn every<H: Handler>(
+        &mut self,
+        period: Duration,
+        mut run: impl FnMut(&mut H, &mut Cx) + 'static,
+    ) -> Timer {
+        let run: Repeating = Box::new(move |handler, cx| run(handler::downcast(handler), cx));
+        let nanos = (Time(0) + period).0.max(1);
+        self.start_timer(period, Task::Every(self.key::<H>().id, nanos, Some(run)))
+    }
+
+    fn start_timer(&mut self, delay: Duration, task: Task) -> Timer {
+        let at = self.tick() + delay;
+        Timer {
+            key: self.timers.borrow_mut().insert(at, task),
+            timers: Rc::downgrade(&self.timers),
+        }
+    }
+
+    pub(crate) fn cancel_timers(&mut self) {
+        let _tasks = mem::take(&mut *self.timers.borrow_mut());
+    }
+}
+
+impl Loop {
+    /// Runs the earliest timer that is due at `now`, and tells whether there was one.
+    pub(crate) fn run_timer(&mut self, now: Time) -> bool {
+        let mut timers = self.cx.timers.borrow_mut();
+        let Some((due, key)) = timers.pop_due(now) else { return false };
+        if let Some(&mut Task::Every(id, period, ref mut run)) = timers.get_mut(key)
+            && let Some(mut run) = run.take()
+        {
+            drop(timers);
+            self.enter(id, &mut run);
+            let missed = self.cx.tick().0.saturating_sub(due.0) / period;
+            let mut timers = self.cx.timers.borrow_mut();
+            if let Some(Task::Every(.., place)) = timers.get_mut(key) {
+                *place = Some(run);
+                timers.schedule(key, Time(due.0.saturating_add(period.saturating_mul(missed + 1))));
+            }
+        } else if let Some(Task::Once(id, run)) = timers.remove(key) {
+            drop(timers);
+            self.enter(id, run);
+        }
+        true
+    }
+}

@@ -1,0 +1,129 @@
+//! Values that fall due at a time: a binary heap, with cancellation by forgetting.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use slab::Slab;
+
+use super::Time;
+
+/// Names one entry, and never a later one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct TimerKey {
+    /// First, so that entries with one deadline fall due in the order they were made.
+    serial: u64,
+    pub index: u32,
+}
+
+pub(crate) struct TimerQueue<T> {
+    entries: Slab<(u64, T)>,
+    /// May name removed entries, but never much more than half of it.
+    heap: BinaryHeap<Reverse<(Time, TimerKey)>>,
+    serial: u64,
+}
+
+impl<T> Default for TimerQueue<T> {
+    fn default() -> Self {
+        Self { entries: Slab::new(), heap: BinaryHeap::new(), serial: 0 }
+    }
+}
+
+impl<T> TimerQueue<T> {
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn insert(&mut self, at: Time, value: T) -> TimerKey {
+        self.serial += 1;
+        let index = self.entries.insert((self.serial, value)) as u32;
+        let key = TimerKey { serial: self.serial, index };
+        self.schedule(key, at);
+        key
+    }
+
+    /// Sets the next time of an entry that `pop_due` has returned.
+    pub fn schedule(&mut self, key: TimerKey, at: Time) {
+        if self.heap.len() > 2 * self.entries.len() + 64 {
+            self.heap.retain(|Reverse((_, key))| is_live(&self.entries, *key));
+        }
+        self.heap.push(Reverse((at, key)));
+    }
+
+    pub fn get_mut(&mut self, key: TimerKey) -> Option<&mut T> {
+        let (serial, value) = self.entries.get_mut(key.index as usize)?;
+        (*serial == key.serial).then_some(value)
+    }
+
+    pub fn remove(&mut self, key: TimerKey) -> Option<T> {
+        is_live(&self.entries, key).then(|| self.remove_at(key.index))
+    }
+
+    /// Removes an entry that the caller knows to be there.
+    pub fn remove_at(&mut self, index: u32) -> T {
+        let (_, value) = self.entries.remove(index as usize);
+        if self.entries.is_empty() {
+            self.heap.clear();
+        }
+        value
+    }
+
+    #[inline]
+    pub fn next_deadline(&mut self) -> Time {
+        while let Some(&Reverse((at, key))) = self.heap.peek() {
+            if is_live(&self.entries, key) {
+                return at;
+            }
+            self.heap.pop();
+        }
+        Time::NEVER
+    }
+
+    /// The earliest entry that is due. It stays until it is removed or scheduled again.
+    #[inline]
+    pub fn pop_due(&mut self, now: Time) -> Option<(Time, TimerKey)> {
+        if self.next_deadline() <= now { self.heap.pop().map(|first| first.0) } else { None }
+    }
+}
+
+fn is_live<T>(entries: &Slab<(u64, T)>, key: TimerKey) -> bool {
+    entries.get(key.index as usize).is_some_and(|(serial, _)| *serial == key.serial)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn agrees_with_a_sorted_map_and_stays_small() {
+        for seed in 0..20 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (mut queue, mut model) = (TimerQueue::default(), BTreeMap::new());
+            let (mut made, mut now, mut most) = (Vec::new(), 0, 0);
+            for step in 0..5000 {
+                match rng.u8(..8) {
+                    0..4 => {
+                        let at = Time(now + rng.u64(..2000));
+                        made.push((at, step, queue.insert(at, step)));
+                        model.insert((at, step), step);
+                    }
+                    4..7 if !made.is_empty() => {
+                        let (at, step, key) = made[made.len() - 1 - rng.usize(..made.len().min(8))];
+                        assert_eq!(queue.remove(key), model.remove(&(at, step)), "seed {seed}");
+                    }
+                    _ => {
+                        now += rng.u64(..4);
+                        while let Some((_, key)) = queue.pop_due(Time(now)) {
+                            let expected = model.pop_first().map(|(_, step)| step);
+                            assert_eq!(queue.remove(key), expected, "seed {seed}");
+                        }
+                        assert!(model.keys().all(|(at, _)| at.0 > now), "seed {seed}");
+                    }
+                }
+                most = most.max(model.len());
+                assert!(queue.heap.len() <= 2 * most + 66, "seed {seed}");
+            }
+        }
+    }
+}
