@@ -1,6 +1,7 @@
 //! What a loop asks of an engine. The answers are in [`Event`].
 
 use std::any::Any;
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::Shutdown;
 use std::task::Waker;
@@ -33,6 +34,9 @@ impl Socket {
         }
     }
 }
+
+/// Code that may block; see [`Engine::offload`].
+pub type Work = Box<dyn FnOnce() + Send>;
 
 /// How a socket ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -173,4 +177,15 @@ pub trait Engine: Acceptor + Connector + SocketWR {
 
     /// Ends the current or the next `wait`, from any thread.
     fn waker(&self) -> Waker;
+
+    /// Offers work that blocks. A real engine hands it back, to be run on a thread; a simulated
+    /// one keeps it and runs it at a time of its choosing.
+    fn offload(&mut self, work: Work) -> Option<Work> {
+        Some(work)
+    }
+
+    /// A random number, good for jitter and not for secrets.
+    fn random(&mut self) -> u64 {
+        RandomState::new().hash_one(0)
+    }
 }

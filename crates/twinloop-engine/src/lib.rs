@@ -11,6 +11,8 @@ mod address;
 #[allow(unsafe_code)]
 mod aio;
 mod batch;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod contract;
 mod event;
 mod listeners;
@@ -18,13 +20,15 @@ mod listeners;
 mod nio;
 mod options;
 mod select;
+#[cfg(feature = "sim")]
+pub mod sim;
 #[allow(unsafe_code)]
 mod sys;
 mod table;
 
 pub use address::Address;
 pub use batch::{Batch, Part};
-pub use contract::{Acceptor, Close, Connector, Engine, Interest, Socket, SocketWR, Token};
+pub use contract::{Acceptor, Close, Connector, Engine, Interest, Socket, SocketWR, Token, Work};
 pub use event::Event;
 pub use options::{BindOptions, EngineOptions, SocketOptions};
 pub use select::{EngineError, EngineKind, Selected, open};

@@ -3,6 +3,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use bytes::Bytes;
+use twinloop_engine::{Engine, Selected};
 
 use crate::handler::FIRST;
 use crate::thread::{Pools, Shared};
@@ -67,6 +68,8 @@ pub struct Builder {
     on_listening: Option<OnListening>,
     pub(crate) threads: usize,
     pub(crate) pin_cores: bool,
+    pub(crate) workers: Option<usize>,
+    pub(crate) worker_queue: usize,
     #[cfg(feature = "signal")]
     pub(crate) stop_on_signals: bool,
 }
@@ -101,6 +104,8 @@ impl Builder {
             on_listening: None,
             threads: 1,
             pin_cores: false,
+            workers: None,
+            worker_queue: 1 << 16,
             #[cfg(feature = "signal")]
             stop_on_signals: false,
         }
@@ -212,16 +217,40 @@ impl Builder {
         Self { mailbox_capacity, ..self }
     }
 
+    /// The most threads that run [offloaded](Cx::offload) work for the group. They start when
+    /// needed. The default is four for each core.
+    pub fn workers(self, threads: usize) -> Self {
+        Self { workers: Some(threads), ..self }
+    }
+
+    /// The most jobs that may wait for a worker. The default is 65,536.
+    pub fn worker_queue(self, worker_queue: usize) -> Self {
+        Self { worker_queue, ..self }
+    }
+
     /// Makes one loop on this thread, for you to fill and run.
     ///
     /// The settings that concern a group's start (`threads`, `spread`, `pin_cores`) do not apply.
-    pub fn build(mut self) -> Result<Loop> {
+    pub fn build(self) -> Result<Loop> {
+        let selected = self.open_engine()?;
+        self.build_alone(selected)
+    }
+
+    /// Like [`build`](Self::build), on an engine of your own.
+    pub fn build_on(self, engine: Box<dyn Engine>) -> Result<Loop> {
+        self.build_alone(Selected { engine, fallback: None })
+    }
+
+    fn build_alone(mut self, selected: Selected) -> Result<Loop> {
         let shared = self.make_shared(1)?;
-        let mut lp = self.make_loop(shared, Pools::new(None), 0)?;
-        #[cfg(feature = "signal")]
-        self.watch_signals(&mut lp)?;
+        let lp = self.make_loop(selected, shared, Pools::new(&self, None), 0)?;
         self.report_ready(&lp);
         Ok(lp)
+    }
+
+    pub(crate) fn open_engine(&self) -> Result<Selected> {
+        let kind = self.engine.map_or_else(EngineKind::from_env, Ok)?;
+        Ok(twinloop_engine::open(kind, &self.engine_options)?)
     }
 
     /// Checks the settings, and makes what the loops share.
@@ -236,14 +265,15 @@ impl Builder {
 
     pub(crate) fn make_loop(
         &self,
+        selected: Selected,
         shared: Arc<Shared>,
         pools: Pools,
         index: usize,
     ) -> Result<Loop> {
-        let kind = self.engine.map_or_else(EngineKind::from_env, Ok)?;
-        let selected = twinloop_engine::open(kind, &self.engine_options)?;
         let cx = Cx::new(selected.engine, self.config.clone(), shared, pools, index);
         let mut lp = Loop::from_cx(cx, selected.fallback);
+        #[cfg(feature = "signal")]
+        self.watch_signals(&mut lp)?;
         lp.cx.current = FIRST;
         for (endpoint, options) in &self.listen {
             lp.cx.listen_with(endpoint, options.clone())?;

@@ -3,7 +3,7 @@
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use twinloop_engine::{Close, Event};
+use twinloop_engine::{Close, Event, Token};
 
 use crate::conn::{Progress, Slot, State};
 use crate::handler::HandlerId;
@@ -25,7 +25,16 @@ impl Loop {
     /// Runs a callback of one connection, which alone pays for a panic.
     #[inline]
     pub(crate) fn call(&mut self, slot: Slot, run: impl FnOnce(&mut dyn Handler, &mut Cx, ConnId)) {
-        let (id, handler) = (self.cx.conns.id(slot), self.cx.conns[slot].handler);
+        self.call_as(self.cx.conns[slot].handler, self.cx.conns.id(slot), run);
+    }
+
+    #[inline]
+    pub(crate) fn call_as(
+        &mut self,
+        handler: HandlerId,
+        id: ConnId,
+        run: impl FnOnce(&mut dyn Handler, &mut Cx, ConnId),
+    ) {
         let callback = || self.enter(handler, |handler, cx| run(handler, cx, id));
         if let Err(payload) = catch_unwind(AssertUnwindSafe(callback)) {
             self.contain(id, Error::panicked(&*payload));
@@ -33,7 +42,7 @@ impl Loop {
     }
 
     #[cold]
-    fn contain(&mut self, conn: ConnId, error: Error) {
+    pub(crate) fn contain(&mut self, conn: ConnId, error: Error) {
         tracing::error!(%conn, error = ?error.to_string(), "aborting the connection");
         self.cx.stats.panics += 1;
         self.cx.kill(conn.slot, CloseReason::Panicked, Close::Reset);
@@ -54,7 +63,7 @@ impl Loop {
             Event::Closed(slot) => self.on_closed(slot),
             Event::Accepted(listener, socket, peer) => {
                 if let Some(conn) = self.cx.on_accepted(listener, socket, peer) {
-                    self.announce(conn);
+                    self.announce_client(conn, listener);
                 }
             }
             Event::AcceptFailed(listener, error) => self.cx.on_accept_failed(listener, &error),
@@ -97,13 +106,23 @@ impl Loop {
 
     /// Tells a connection's handler of it, unless that has been done.
     pub(crate) fn announce(&mut self, id: ConnId) {
+        self.announce_by(id, |handler, cx, conn| handler.on_open(cx, conn));
+    }
+
+    pub(crate) fn announce_client(&mut self, id: ConnId, listener: Token) {
+        if let Some(address) = self.cx.listeners.address(listener) {
+            self.announce_by(id, |handler, cx, conn| handler.on_accept(cx, conn, &address));
+        }
+    }
+
+    fn announce_by(&mut self, id: ConnId, tell: impl FnOnce(&mut dyn Handler, &mut Cx, ConnId)) {
         let Some(conn) = self.cx.conns.unless(id, State::ANNOUNCED) else { return };
         conn.raise(State::ANNOUNCED);
         if let Some(kept) = &mut conn.input {
             kept.progress = Progress::default();
         }
         self.cx.refresh(id.slot);
-        self.call(id.slot, |handler, cx, conn| handler.on_open(cx, conn));
+        self.call(id.slot, tell);
     }
 
     #[inline]

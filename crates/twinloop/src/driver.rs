@@ -125,7 +125,9 @@ impl Loop {
         if self.handler_ids().is_empty() && !cx.listeners.is_empty() {
             return Err(io::Error::other("the loop listens, but no handler was added").into());
         }
-        if cx.conns.foreground() > 0 {
+        if cx.conns.foreground() > 0
+            || (cx.jobs.running() && cx.drain_until.is_none_or(|at| cx.time < at))
+        {
             return Ok(false);
         }
         Ok(match cx.drain_until {

@@ -2,7 +2,7 @@ use std::any::Any;
 use std::marker::PhantomData;
 use std::{fmt, io};
 
-use crate::{ConnId, Cx, Ending, Error, Input};
+use crate::{Address, ConnId, Cx, Ending, Error, Input};
 
 /// The callbacks of a set of connections. A handler lives on one loop, so it needs no locks.
 ///
@@ -19,15 +19,21 @@ pub trait Handler: Any {
     /// A connection was accepted, dialled, adopted or transferred to this handler.
     fn on_open(&mut self, cx: &mut Cx, conn: ConnId) {}
 
+    /// Comes in place of [`on_open`](Self::on_open) for a client of the listener that is bound to
+    /// `listener`, and by default calls it.
+    fn on_accept(&mut self, cx: &mut Cx, conn: ConnId, listener: &Address) {
+        self.on_open(cx, conn);
+    }
+
     /// A dial ended without a connection. No other callback follows. By default it is logged.
     fn on_dial_failed(&mut self, cx: &mut Cx, conn: ConnId, error: Error) {
         tracing::warn!(%conn, %error, "dial failed");
     }
 
     /// The peer has finished sending; `rest` is what you left unconsumed. The connection can still
-    /// be written to. By default it closes.
+    /// be written to. By default it is [finished](Cx::finish).
     fn on_end(&mut self, cx: &mut Cx, conn: ConnId, rest: &[u8]) {
-        cx.close(conn);
+        cx.finish(conn);
     }
 
     /// The peer finished sending while the connection was [held](Cx::hold).
@@ -57,10 +63,11 @@ pub trait Handler: Any {
     fn after_sleep(&mut self, cx: &mut Cx) {}
 
     /// The loop is stopping and its listeners are closed. It runs on until its connections have
-    /// closed or the drain time is over. By default this handler's connections close.
+    /// closed or the drain time is over. By default this handler's connections are
+    /// [finished](Cx::finish).
     fn on_shutdown(&mut self, cx: &mut Cx) {
         for conn in cx.connections() {
-            cx.close(conn);
+            cx.finish(conn);
         }
     }
 }

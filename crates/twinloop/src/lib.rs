@@ -35,12 +35,20 @@ mod endpoint;
 mod error;
 mod event_loop;
 mod handler;
+#[cfg(feature = "hyper")]
+pub mod hyper;
 mod limits;
 mod listener;
 mod notice;
+#[cfg(feature = "pool")]
+pub mod pool;
 #[cfg(feature = "signal")]
 mod signal;
+#[cfg(feature = "sim")]
+pub mod sim;
 mod stats;
+#[cfg(feature = "task")]
+pub mod task;
 mod thread;
 mod timer;
 

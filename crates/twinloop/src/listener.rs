@@ -94,6 +94,7 @@ struct Listener {
     handler: HandlerId,
     limits: Rc<Limits>,
     exempt: bool,
+    paused: bool,
     /// Its place among the group's ports, if every loop has it.
     port: Option<usize>,
     /// The loops that its clients are dealt to, the next one first. Empty if they all stay here.
@@ -123,6 +124,10 @@ impl Listeners {
 
     pub fn addresses(&self) -> Vec<Address> {
         self.table.values().map(|listener| listener.address.clone()).collect()
+    }
+
+    pub fn address(&self, id: Token) -> Option<Address> {
+        self.table.get(&id).map(|listener| listener.address.clone())
     }
 
     fn find(&self, wanted: impl Fn(&Listener) -> bool) -> Option<Token> {
@@ -220,8 +225,15 @@ impl Cx {
         tracing::debug!(%address, loop_index = self.index, "listening");
         let limits = limits.map_or_else(|| self.limits.clone(), Rc::new);
         let (handler, deal_to) = (self.current, VecDeque::new());
-        let listener =
-            Listener { address: address.clone(), handler, limits, exempt, port, deal_to };
+        let listener = Listener {
+            address: address.clone(),
+            handler,
+            limits,
+            exempt,
+            paused: false,
+            port,
+            deal_to,
+        };
         self.listeners.table.insert(id, listener);
         self.listeners.next_token += 1;
         Ok(address)
@@ -262,6 +274,17 @@ impl Cx {
         true
     }
 
+    /// Pauses or resumes this loop's accepting on the listener that is bound to `address`.
+    /// Meanwhile clients wait in the backlog. A loop that is dealt its clients still gets them.
+    pub fn set_accepting(&mut self, address: &Address, on: bool) {
+        for (id, listener) in &mut self.listeners.table {
+            if listener.address == *address {
+                listener.paused = !on;
+                self.engine.set_accepting(*id, on);
+            }
+        }
+    }
+
     fn close_listener(&mut self, id: Token) -> Option<usize> {
         self.engine.unbind(id);
         self.listeners.table.remove(&id)?.port
@@ -294,8 +317,10 @@ impl Cx {
             let port = listener.port;
             let admit = move |client, lp: &mut Loop| {
                 let twin = lp.cx.listeners.find(|own| own.port == port);
-                if let Some(conn) = twin.and_then(|id| lp.cx.admit(id, client)) {
-                    lp.announce(conn);
+                if let Some(twin) = twin
+                    && let Some(conn) = lp.cx.admit(twin, client)
+                {
+                    lp.announce_client(conn, twin);
                 }
             };
             // A loop that has ended hands the client back, and leaves the rotation.
@@ -358,8 +383,8 @@ impl Cx {
     pub(crate) fn resume_accepting(&mut self) {
         if self.listeners.retry_at != Time::NEVER {
             self.listeners.retry_at = Time::NEVER;
-            for id in self.listeners.table.keys() {
-                self.engine.set_accepting(*id, true);
+            for (id, listener) in &self.listeners.table {
+                self.engine.set_accepting(*id, !listener.paused);
             }
         }
     }

@@ -190,7 +190,8 @@ impl Cx {
     pub(crate) fn refresh(&mut self, slot: Slot) {
         let id = self.conns.id(slot);
         let conn = &mut self.conns[slot];
-        let pushed_back = conn.pauses > 0 || conn.is_throttled();
+        let waits_for_jobs = conn.is(State::JOBS_FULL | State::FINISHING);
+        let pushed_back = conn.pauses > 0 || conn.is_throttled() || waits_for_jobs;
         let held = conn.holds > 0;
         let listening = conn.is(State::ANNOUNCED) && !conn.is(State::CLOSING | State::DEAD);
         let unblocked = match pushed_back || held || !listening {

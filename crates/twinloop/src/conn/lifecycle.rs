@@ -203,6 +203,7 @@ impl Cx {
         self.unlink_all(slot);
         self.conns[slot].lower(State::CONGESTED | State::OVER_SOFT);
         self.take_watch(slot);
+        self.forget_jobs(slot);
     }
 
     /// Frees the slot, after the last callback.

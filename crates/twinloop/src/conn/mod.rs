@@ -82,6 +82,11 @@ bitflags::bitflags! {
         const FAILED = 1 << 20;
         /// Only its last callback remains.
         const DEAD = 1 << 21;
+
+        /// Worker results are due, as many as may be, and it closes after the last.
+        const JOBS_DUE = 1 << 22;
+        const JOBS_FULL = 1 << 23;
+        const FINISHING = 1 << 24;
     }
 }
 

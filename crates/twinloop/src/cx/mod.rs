@@ -6,6 +6,7 @@ use std::any::{TypeId, type_name};
 use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Instant;
 
 use twinloop_engine::{Batch, Engine};
@@ -18,7 +19,7 @@ use crate::dial::Dials;
 use crate::handler::{self, HOUSE, HandlerId};
 use crate::listener::Listeners;
 use crate::notice::{Notice, Notices};
-use crate::thread::{Inbox, Pools, Shared};
+use crate::thread::{Inbox, Jobs, Pools, Shared};
 use crate::timer::{Time, TimerQueue, Timers};
 use crate::{ConnId, Control, Handler, Key, Limits, Stats};
 
@@ -41,6 +42,7 @@ pub struct Cx {
     pub(crate) links: Links,
     pub(crate) listeners: Listeners,
     pub(crate) dials: Dials,
+    pub(crate) jobs: Jobs,
     pub(crate) timers: Timers,
     pub(crate) watches: TimerQueue<Watch>,
     epoch: Instant,
@@ -80,6 +82,7 @@ impl Cx {
             links: Links::default(),
             listeners: Listeners::new(group.len() > 1),
             dials: Dials::default(),
+            jobs: Jobs::default(),
             timers: Timers::default(),
             watches: TimerQueue::default(),
             epoch: engine.now(),
@@ -102,6 +105,17 @@ impl Cx {
     /// cannot steer.
     pub fn now(&self) -> Instant {
         self.engine.now()
+    }
+
+    /// A random number, good for jitter and not for secrets. A simulation draws it from its seed.
+    pub fn random(&mut self) -> u64 {
+        self.engine.random()
+    }
+
+    /// Makes the loop take a turn, from any thread. Unlike a post, it cannot fail for want of room,
+    /// and it does not keep the loop running.
+    pub fn waker(&self) -> Waker {
+        self.inbox.mailbox.clone().into()
     }
 
     /// Reads the clock into `time`.

@@ -54,6 +54,8 @@ pub enum Paused {
     Reads,
     /// A [`Cx::hold`] guard is alive.
     Held,
+    /// It waits for the results of [offloaded](Cx::offload) work.
+    Workers,
     /// A connection that it is [linked](Cx::link) to is above the high watermark.
     Link,
     /// Its own output is above the high watermark.
@@ -93,6 +95,7 @@ impl<'a> ConnView<'a> {
             (conn.is(State::DIALLING), Paused::Dialling),
             (conn.pauses > 0, Paused::Reads),
             (conn.holds > 0, Paused::Held),
+            (conn.is(State::JOBS_FULL | State::FINISHING), Paused::Workers),
             (conn.jams > 0, Paused::Link),
             (conn.is_throttled(), Paused::Backlog),
         ];

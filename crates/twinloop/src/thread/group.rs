@@ -24,10 +24,9 @@ impl<S: Fn(&mut Loop) -> Result<(), BoxError> + Sync> Plan<'_, S> {
     fn live(&self, index: usize, ready: impl FnOnce(&Loop) -> Result<bool>) -> Result<()> {
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             let _pinned = self.cores.map(|cores| cores.pin(index)).transpose()?;
-            let mut lp = self.builder.make_loop(self.shared.clone(), self.pools.clone(), index)?;
+            let (engine, shared) = (self.builder.open_engine()?, self.shared.clone());
+            let mut lp = self.builder.make_loop(engine, shared, self.pools.clone(), index)?;
             (self.setup)(&mut lp)?;
-            #[cfg(feature = "signal")]
-            self.builder.watch_signals(&mut lp)?;
             if ready(&lp)? {
                 lp.cx.end_sharing();
                 lp.run()?;
@@ -138,7 +137,7 @@ impl Builder {
         on_ready: impl FnOnce(&Loop),
     ) -> Result<()> {
         let cores = self.pin_cores.then(Cores::of_this_thread).transpose()?;
-        let (shared, pools) = (self.make_shared(self.threads)?, Pools::new(cores));
+        let (shared, pools) = (self.make_shared(self.threads)?, Pools::new(&self, cores));
         Plan { builder: &self, setup, shared, pools, cores }.run(on_ready)
     }
 }

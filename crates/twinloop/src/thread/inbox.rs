@@ -1,7 +1,7 @@
 //! The loop's end of its mailbox.
 
 use std::sync::{Arc, Weak};
-use std::task::Waker;
+use std::task::{Wake, Waker};
 
 use super::mailbox::{Class, Mailbox};
 use crate::Loop;
@@ -28,12 +28,18 @@ impl Mailbox<Message> {
     }
 }
 
+impl Wake for Mailbox<Message> {
+    fn wake(self: Arc<Self>) {
+        self.ring();
+    }
+}
+
 /// Keeps a loop running while any clone of its `Arc` lives.
 pub(crate) struct Keeper(pub Arc<Mailbox<Message>>);
 
 impl Drop for Keeper {
     fn drop(&mut self) {
-        self.0.wake();
+        self.0.ring();
     }
 }
 

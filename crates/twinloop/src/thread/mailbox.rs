@@ -53,7 +53,7 @@ impl<T> Mailbox<T> {
         *lock(&self.waker) = Some(waker);
     }
 
-    pub fn wake(&self) {
+    pub fn ring(&self) {
         if let Some(waker) = &*lock(&self.waker) {
             waker.wake_by_ref();
         }
@@ -78,7 +78,7 @@ impl<T> Mailbox<T> {
             Ok(before) => {
                 self.queue.push((wrap(value), share));
                 if before % POST == 0 {
-                    self.wake();
+                    self.ring();
                 }
                 Ok(())
             }

@@ -8,6 +8,7 @@ mod inbox;
 mod mailbox;
 mod pool;
 mod shared;
+mod workers;
 
 pub use self::control::Control;
 pub use self::group::Group;
@@ -15,6 +16,7 @@ pub use self::handle::{Call, LoopHandle, PostError};
 pub(crate) use self::inbox::Inbox;
 pub(crate) use self::pool::Pools;
 pub(crate) use self::shared::{Place, Shared};
+pub(crate) use self::workers::Jobs;
 
 /// The primitives of the files that the loom tests compile with loom's own.
 mod sync {

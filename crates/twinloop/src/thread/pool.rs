@@ -5,25 +5,31 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 
+use twinloop_engine::Work;
+
 use super::affinity::Cores;
 use super::lock;
-use crate::{Cx, Error, Loop, Result};
+use crate::{Builder, Cx, Error, Loop, Result};
 
 /// The most look-ups that run at once, and that wait.
 const RESOLVER_THREADS: usize = 8;
 const RESOLVER_QUEUE: usize = 1 << 16;
 
-type Work = Box<dyn FnOnce() + Send>;
-
 /// A group's pools. Look-ups have their own, so that neither kind of work can starve the other.
 #[derive(Clone)]
 pub(crate) struct Pools {
     pub resolvers: Arc<Pool>,
+    pub workers: Arc<Pool>,
 }
 
 impl Pools {
-    pub fn new(cores: Option<Cores>) -> Self {
-        Self { resolvers: Pool::new("resolver pool", RESOLVER_THREADS, RESOLVER_QUEUE, cores) }
+    pub fn new(builder: &Builder, cores: Option<Cores>) -> Self {
+        let threads =
+            builder.workers.or_else(|| thread::available_parallelism().ok().map(|n| 4 * n.get()));
+        Self {
+            resolvers: Pool::new("resolver pool", RESOLVER_THREADS, RESOLVER_QUEUE, cores),
+            workers: Pool::new("worker pool", threads.unwrap_or(4), builder.worker_queue, cores),
+        }
     }
 }
 
@@ -117,10 +123,11 @@ impl Cx {
         done: impl FnOnce(&mut Loop, Result<T>) + Send + 'static,
     ) -> Result<()> {
         let mailbox = self.inbox.mailbox.clone();
-        pool.submit(Box::new(move || {
+        let work = Box::new(move || {
             let result = catch_unwind(AssertUnwindSafe(work));
             let result = result.map_err(|payload| Error::panicked(&*payload));
             mailbox.tell(move |lp| done(lp, result));
-        }))
+        });
+        self.engine.offload(work).map_or(Ok(()), |work| pool.submit(work))
     }
 }
