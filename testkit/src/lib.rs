@@ -1,0 +1,27 @@
+//! What the tests of every package share: running on each engine, real clients and real programs.
+
+mod client;
+mod engines;
+mod pattern;
+mod process;
+
+use std::time::{Duration, Instant};
+
+pub use client::{Stream, connect};
+pub use engines::{available, engines};
+pub use pattern::Pattern;
+pub use process::{Program, Signal, Usage, example, isolated};
+pub use twinloop_engine::EngineKind;
+
+/// How long a test waits for something that should happen, before it fails instead of hanging.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls for a state that no event announces, such as a count in `/proc`.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
