@@ -1,130 +1,187 @@
-//! One workload's contenders, measured in interleaved rounds.
+//! One workload's contenders, measured in short interleaved slices.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::contender::Contender;
+use crate::contender::{Contender, Side};
 use crate::host::Cores;
 use crate::load::Timing;
+use crate::progress::Progress;
 use crate::sample::{Metric, Sample};
 use crate::stats::Ratio;
-use crate::trial::Trial;
+use crate::trial::{Setup, Trial};
 use crate::workload::Workload;
 
 /// Counts vary far less than times, so a short window will do.
-const SYSCALL_WINDOW: Duration = Duration::from_millis(200);
+const SYSCALL_WINDOW: Duration = Duration::from_millis(50);
+/// The window in which idle connections open and settle.
+const IDLE_WINDOW: Duration = Duration::from_millis(600);
+/// The first warm-up lasts this many slices.
+const WARM_UP_SLICES: u32 = 3;
 
 /// How every contest of a run is held.
 #[derive(Serialize)]
 pub struct Rules {
     pub cores: Cores,
-    pub rounds: usize,
+    /// No round starts after this long.
     pub seconds: f64,
+    pub slice_ms: u64,
     pub count_syscalls: bool,
 }
 
-#[derive(Default, PartialEq, Serialize)]
+#[derive(PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
-    #[default]
     Ok,
-    /// The executable has not been built.
+    /// The executable has not been built or installed.
     Missing,
     Failed(String),
 }
 
 /// One contender's results.
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub struct Entry {
     pub name: &'static str,
+    pub side: Side,
     pub status: Status,
+    /// Against the reference.
     pub ratio: Option<Ratio>,
+    /// Against the fastest peer; for twinloop's rows only.
+    pub versus_fastest: Option<Ratio>,
     pub median: Option<Sample>,
     pub syscalls_per_op: Option<f64>,
-    pub rounds: Vec<Sample>,
+    /// `None` for a round that it sat out.
+    pub rounds: Vec<Option<Sample>>,
 }
 
 /// A workload's results. The first entry is the reference.
 #[derive(Serialize)]
 pub struct Contest {
     #[serde(flatten)]
-    pub workload: &'static Workload,
+    pub workload: Workload,
+    pub fastest_peer: Option<&'static str>,
     pub entries: Vec<Entry>,
 }
 
+/// A contender while its contest lasts.
+struct Runner {
+    entry: Entry,
+    /// `None` if it is missing or has failed.
+    setup: Option<Setup>,
+    trial: Option<Trial>,
+    spent: Duration,
+}
+
+impl Runner {
+    fn new(contender: &Contender, workload: &Workload, cores: Cores) -> Self {
+        let (load, args) = (workload.load, contender.args());
+        let setup = contender.path().map(|program| Setup { load, program, args, cores });
+        let entry = Entry {
+            name: contender.name,
+            side: contender.side,
+            status: if setup.is_some() { Status::Ok } else { Status::Missing },
+            ratio: None,
+            versus_fastest: None,
+            median: None,
+            syscalls_per_op: None,
+            rounds: Vec::new(),
+        };
+        Self { entry, setup, trial: None, spent: Duration::ZERO }
+    }
+
+    /// Starts the server if need be. A contender that fails drops out, and its figures with it.
+    fn attempt<T>(&mut self, step: impl FnOnce(&mut Trial) -> Result<T>) -> Option<T> {
+        let setup = self.setup.as_ref()?;
+        let trial = self.trial.take().map_or_else(|| Trial::start(setup), Ok);
+        match trial.and_then(|trial| step(self.trial.insert(trial))) {
+            Ok(outcome) => Some(outcome),
+            Err(error) => {
+                (self.setup, self.trial) = (None, None);
+                self.entry.status = Status::Failed(format!("{error:#}"));
+                self.entry.rounds.clear();
+                None
+            }
+        }
+    }
+
+    fn play(&mut self, round: usize, timing: Timing) {
+        let start = Instant::now();
+        if let Some(sample) = self.attempt(|trial| trial.measure(timing)) {
+            self.entry.rounds.resize(round, None);
+            self.entry.rounds.push(Some(sample));
+        }
+        self.spent += start.elapsed();
+    }
+}
+
 impl Contest {
-    /// Measures `contenders`, the reference first. One that fails drops out; the rest go on.
+    /// Measures `contenders`, the reference first.
     pub fn hold(
-        workload: &'static Workload,
-        contenders: &[&Contender],
+        workload: Workload,
+        contenders: &[Contender],
         rules: &Rules,
-    ) -> Result<Self> {
-        let mut entries = Vec::new();
-        for contender in contenders {
-            let status = if contender.path()?.is_file() { Status::Ok } else { Status::Missing };
-            entries.push(Entry { name: contender.name, status, ..Entry::default() });
+        progress: &Progress,
+    ) -> Self {
+        let mut runners: Vec<_> =
+            contenders.iter().map(|one| Runner::new(one, &workload, rules.cores)).collect();
+        // Memory is measured as connections open, which takes a fresh server each time.
+        let fresh = workload.metric == Metric::Memory;
+        let slice = if fresh { IDLE_WINDOW } else { Duration::from_millis(rules.slice_ms) };
+        for runner in runners.iter_mut().filter(|_| !fresh) {
+            runner.attempt(|trial| trial.measure(Timing::with_window(slice * WARM_UP_SLICES)));
         }
-        let mut contest = Self { workload, entries };
-        contest.time(contenders, rules);
-        if rules.count_syscalls && workload.metric != Metric::Memory {
-            contest.count_syscalls(contenders, rules.cores);
-        }
-        contest.summarize();
-        Ok(contest)
-    }
 
-    fn time(&mut self, contenders: &[&Contender], rules: &Rules) {
-        let Workload { name, load, .. } = self.workload;
-        let timing = Timing::with_window(Duration::from_secs_f64(rules.seconds));
-        for round in 0..rules.rounds {
-            // Each round starts one place further on, so that nobody always runs first.
-            for index in (0..contenders.len()).map(|turn| (turn + round) % contenders.len()) {
-                let entry = &mut self.entries[index];
-                if entry.status != Status::Ok {
-                    continue;
+        let start = Instant::now();
+        let share = || start.elapsed().as_secs_f64() / rules.seconds;
+        let mut order: Vec<_> = (0..runners.len()).collect();
+        let mut rng = fastrand::Rng::with_seed(0);
+        for round in 0.. {
+            // One whose single burst outlasts many slices sits out rounds, or it would take most
+            // of the time.
+            let allowance = 2 * runners[0].spent.max(slice * round as u32);
+            rng.shuffle(&mut order);
+            for &index in &order {
+                let runner = &mut runners[index];
+                if runner.spent <= allowance {
+                    runner.play(round, Timing::with_window(slice));
                 }
-                eprintln!("{name}: round {} of {}: {}", round + 1, rules.rounds, entry.name);
-                let trial = Trial::start(load, contenders[index], rules.cores);
-                match trial.and_then(|trial| trial.measure(timing)) {
-                    Ok(sample) => entry.rounds.push(sample),
-                    Err(error) => entry.status = Status::Failed(format!("{error:#}")),
-                }
+                runner.trial.take_if(|_| fresh);
+                progress.reach(share());
+            }
+            if share() >= 1.0 || runners.iter().all(|runner| runner.setup.is_none()) {
+                break;
             }
         }
+
+        for runner in runners.iter_mut().filter(|_| rules.count_syscalls && !fresh) {
+            runner.entry.syscalls_per_op =
+                runner.attempt(|trial| trial.syscalls_per_op(Timing::with_window(SYSCALL_WINDOW)));
+        }
+        Self::judge(workload, runners.into_iter().map(|runner| runner.entry).collect())
     }
 
-    fn count_syscalls(&mut self, contenders: &[&Contender], cores: Cores) {
-        let Workload { name, load, .. } = self.workload;
-        for (entry, contender) in self.entries.iter_mut().zip(contenders) {
-            if entry.status != Status::Ok {
-                continue;
-            }
-            eprintln!("{name}: counting system calls: {}", entry.name);
-            let trial = Trial::start(load, contender, cores);
-            match trial.and_then(|trial| trial.syscalls_per_op(Timing::with_window(SYSCALL_WINDOW)))
-            {
-                Ok(count) => entry.syscalls_per_op = Some(count),
-                Err(error) => entry.status = Status::Failed(format!("{error:#}")),
-            }
+    fn judge(workload: Workload, mut entries: Vec<Entry>) -> Self {
+        let cost = |sample: &Option<Sample>| sample.as_ref().map(|one| workload.metric.of(one));
+        let ratio = |base: &Entry, entry: &Entry| {
+            let rounds = base.rounds.iter().zip(&entry.rounds);
+            Ratio::of(rounds.filter_map(|(base, own)| cost(base).zip(cost(own))))
+        };
+        let beats = |a: &Entry, b: &Entry| ratio(b, a).is_some_and(|ratio| ratio.median > 1.0);
+        let fastest = (0..entries.len())
+            .filter(|&index| entries[index].side == Side::Peer)
+            .filter(|&index| entries[index].status == Status::Ok)
+            .reduce(|best, next| if beats(&entries[next], &entries[best]) { next } else { best });
+        for index in 0..entries.len() {
+            entries[index].ratio = ratio(&entries[0], &entries[index]);
+            entries[index].versus_fastest = fastest
+                .filter(|_| entries[index].side == Side::Twinloop)
+                .and_then(|fastest| ratio(&entries[fastest], &entries[index]));
+            let samples: Vec<_> = entries[index].rounds.iter().flatten().copied().collect();
+            entries[index].median = Sample::median(&samples);
         }
-    }
-
-    fn summarize(&mut self) {
-        let cost = |sample: &Sample| self.workload.metric.of(sample);
-        let mut reference = Vec::new();
-        for (index, entry) in self.entries.iter_mut().enumerate() {
-            if entry.status != Status::Ok {
-                continue;
-            }
-            let costs = entry.rounds.iter().map(cost);
-            if index == 0 {
-                reference.extend(costs.clone());
-            }
-            entry.ratio = Ratio::of(reference.iter().copied().zip(costs));
-            entry.median = Sample::median(&entry.rounds);
-        }
+        Self { workload, fastest_peer: fastest.map(|index| entries[index].name), entries }
     }
 
     /// The contenders that failed, each with its error.

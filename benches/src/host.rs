@@ -14,7 +14,7 @@ const THIS_THREAD: Pid = Pid::from_raw(0);
 const SPARE_DESCRIPTORS: u64 = 64;
 
 /// The core of the generator and that of the server.
-#[derive(Clone, Copy, serde::Serialize)]
+#[derive(Clone, Copy, serde::Deserialize, serde::Serialize)]
 pub struct Cores {
     pub generator: usize,
     pub server: usize,

@@ -1,7 +1,8 @@
 //! twinloop's benchmark harness, for Linux. `cargo xtask bench` builds the servers and starts it.
 //!
 //! `workload` and `contender` are the tables of what is measured. A `contest` interleaves a
-//! workload's contenders; each `trial` starts one server, puts a `load` on it and `probe`s it.
+//! workload's contenders; each has a `trial`, a process that starts its server, puts slices of
+//! a `load` on it and `probe`s it.
 
 #![forbid(unsafe_code)]
 
@@ -12,6 +13,7 @@ mod host;
 mod load;
 mod probe;
 mod process;
+mod progress;
 mod sample;
 mod stats;
 mod table;
@@ -34,12 +36,16 @@ struct Cli {
 enum Command {
     /// Put one workload's load on a server that is already running.
     Load(command::load::Generate),
+    /// Serve the harness as one contender's generator.
+    #[command(hide = true)]
+    Trial,
 }
 
 fn main() -> anyhow::Result<()> {
     let cli = Cli::parse();
     match cli.command {
         Some(Command::Load(generate)) => generate.run(),
+        Some(Command::Trial) => trial::serve(),
         None => cli.compare.run(),
     }
 }

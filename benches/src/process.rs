@@ -6,7 +6,9 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
 use crate::load::Loopback;
@@ -25,6 +27,21 @@ impl Process {
 
     pub fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id() as i32)
+    }
+
+    /// Returns when every thread has stopped.
+    pub fn pause(&self) -> Result<()> {
+        kill(self.pid(), Signal::SIGSTOP)?;
+        // Left unreaped, a dead child keeps its id, so no signal can reach a stranger.
+        let flags = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+        match waitid(Id::Pid(self.pid()), flags)? {
+            WaitStatus::Stopped(..) => Ok(()),
+            status => bail!("the server ended: {status:?}"),
+        }
+    }
+
+    pub fn resume(&self) -> Result<()> {
+        Ok(kill(self.pid(), Signal::SIGCONT)?)
     }
 }
 

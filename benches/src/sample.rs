@@ -1,6 +1,6 @@
 //! The figures of one run.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::load::{Load, Tally};
 use crate::probe::Usage;
@@ -33,7 +33,7 @@ impl Metric {
     }
 }
 
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
 pub struct Sample {
     pub ops_per_second: f64,
     pub cpu_ns_per_op: f64,

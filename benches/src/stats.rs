@@ -1,18 +1,27 @@
 //! Statistics that hold up on a host whose speed drifts.
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    let last = values.len().checked_sub(1)?;
-    Some(values[last / 2].midpoint(values[values.len() / 2]))
+    quartiles(values).map(|[_, median, _]| median)
 }
 
-/// How many times cheaper a contender is than the reference, over the rounds.
+fn quartiles(values: impl IntoIterator<Item = f64>) -> Option<[f64; 3]> {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    let last = values.len().checked_sub(1)? as f64;
+    Some([0.25, 0.5, 0.75].map(|share| {
+        let at = share * last;
+        let (below, above) = (values[at.floor() as usize], values[at.ceil() as usize]);
+        below + (above - below) * at.fract()
+    }))
+}
+
+/// How many times cheaper a contender is than another, over the rounds.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 pub struct Ratio {
     pub median: f64,
-    pub min: f64,
-    pub max: f64,
+    pub lower_quartile: f64,
+    pub upper_quartile: f64,
+    pub rounds: usize,
 }
 
 impl Ratio {
@@ -24,12 +33,16 @@ impl Ratio {
             .filter(|&(reference, contender)| reference > 0.0 && contender > 0.0)
             .map(|(reference, contender)| reference / contender)
             .collect();
-        let ratios = ratios.into_iter();
-        Some(Self {
-            min: ratios.clone().reduce(f64::min)?,
-            max: ratios.clone().reduce(f64::max)?,
-            median: median(ratios)?,
-        })
+        let rounds = ratios.len();
+        let [lower_quartile, median, upper_quartile] = quartiles(ratios)?;
+        Some(Self { median, lower_quartile, upper_quartile, rounds })
+    }
+
+    /// Half of the median's 95% confidence interval, as a share of it: a box plot's notch.
+    /// A handful of rounds says nothing about it.
+    pub fn error(&self) -> Option<f64> {
+        let spread = (self.upper_quartile - self.lower_quartile) / self.median;
+        (self.rounds >= 5).then(|| 1.57 * spread / (self.rounds as f64).sqrt())
     }
 }
 
@@ -48,7 +61,10 @@ mod tests {
     fn ratios_are_taken_within_rounds() {
         // The ratio of the two medians would be 1.
         let ratio = Ratio::of([(10.0, 5.0), (40.0, 20.0), (20.0, 40.0)]);
-        assert_eq!(ratio, Some(Ratio { median: 2.0, min: 0.5, max: 2.0 }));
+        assert_eq!(
+            ratio,
+            Some(Ratio { median: 2.0, lower_quartile: 1.25, upper_quartile: 2.0, rounds: 3 })
+        );
     }
 
     #[test]

@@ -6,6 +6,7 @@ use comfy_table::{CellAlignment, Table, presets};
 
 use crate::contest::{Contest, Entry, Status};
 use crate::sample::{Metric, Sample};
+use crate::stats::Ratio;
 
 const ABSENT: &str = "-";
 
@@ -38,7 +39,8 @@ impl fmt::Display for Contest {
         let (reference, metric) = (self.entries[0].name, workload.metric);
         writeln!(f, "ratio: {} of {reference} over the row's; above 1 is better", metric.label())?;
 
-        let mut header = vec!["contender", "ratio", "spread"];
+        let versus = format!("vs {}", self.fastest_peer.unwrap_or(ABSENT));
+        let mut header = vec!["contender", "ratio", "quartiles", &versus, "rounds"];
         header.extend(columns(metric).iter().map(|(heading, _)| heading));
         header.extend((metric != Metric::Memory).then_some("syscalls/op"));
         let mut table = Table::new();
@@ -58,17 +60,22 @@ fn row(entry: &Entry, metric: Metric) -> Vec<String> {
         row.push(if entry.status == Status::Missing { "missing" } else { "failed" }.into());
         return row;
     };
-    row.extend(match entry.ratio {
-        Some(ratio) => {
-            [format!("{:.2}x", ratio.median), format!("{:.2}-{:.2}", ratio.min, ratio.max)]
-        }
-        None => [ABSENT.into(), ABSENT.into()],
-    });
+    let quartiles = |of: Ratio| format!("{:.2}-{:.2}", of.lower_quartile, of.upper_quartile);
+    let cells =
+        [entry.ratio.map(ratio), entry.ratio.map(quartiles), entry.versus_fastest.map(ratio)];
+    row.extend(cells.map(|cell| cell.unwrap_or(ABSENT.into())));
+    row.push(entry.rounds.iter().flatten().count().to_string());
     row.extend(columns(metric).iter().map(|(_, show)| show(median)));
     if metric != Metric::Memory {
-        row.push(entry.syscalls_per_op.map_or("missing".into(), figure));
+        row.push(entry.syscalls_per_op.map_or(ABSENT.into(), figure));
     }
     row
+}
+
+fn ratio(ratio: Ratio) -> String {
+    let error = ratio.error().filter(|&error| error > 0.0);
+    let error = error.map(|error| format!(" ±{:.1}%", error * 100.0)).unwrap_or_default();
+    format!("{:.3}x{error}", ratio.median)
 }
 
 /// At least three significant digits.

@@ -1,45 +1,141 @@
-//! One run of one load on a freshly started server.
+//! One contender's server and connections, kept alive from one slice to the next.
+//!
+//! Each trial is a process of its own, since one process has too few descriptors for every
+//! contender's connections. The harness talks to it in lines of JSON.
 
-use std::process::Command;
+use std::env;
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::process::{Child, ChildStdout, Command, Stdio};
 
-use anyhow::Result;
+use anyhow::{Context, Error, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-use crate::contender::Contender;
 use crate::host::{self, Cores};
-use crate::load::{Load, Loopback, Target, Timing, Upstream};
-use crate::probe::{SyscallProbe, UsageProbe};
+use crate::load::{Generator, Load, Loopback, Target, Timing, Upstream};
+use crate::probe::{Paused, SyscallProbe, UsageProbe};
 use crate::process::{Process, start_server};
 use crate::sample::Sample;
 
-pub struct Trial<'a> {
-    load: &'a Load,
-    server: Process,
-    target: Target,
+#[derive(Deserialize, Serialize)]
+pub struct Setup {
+    pub load: Load,
+    pub program: PathBuf,
+    pub args: Vec<String>,
+    pub cores: Cores,
 }
 
-impl<'a> Trial<'a> {
-    pub fn start(load: &'a Load, contender: &Contender, cores: Cores) -> Result<Self> {
-        host::reserve_descriptors(load)?;
-        let mut command = Command::new(contender.path()?);
-        command.args(contender.args);
+#[derive(Deserialize, Serialize)]
+enum Request {
+    Measure(Timing),
+    CountSyscalls(Timing),
+}
+
+/// The harness's end. The server is stopped between calls, so it takes no time from the others.
+pub struct Trial {
+    child: Child,
+    replies: BufReader<ChildStdout>,
+}
+
+impl Trial {
+    pub fn start(setup: &Setup) -> Result<Self> {
+        let mut child = Command::new(env::current_exe()?)
+            .arg("trial")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .context("cannot start a generator")?;
+        let replies = BufReader::new(child.stdout.take().expect("piped above"));
+        let mut trial = Self { child, replies };
+        trial.ask(setup).map(|()| trial)
+    }
+
+    pub fn measure(&mut self, timing: Timing) -> Result<Sample> {
+        self.ask(&Request::Measure(timing))
+    }
+
+    pub fn syscalls_per_op(&mut self, timing: Timing) -> Result<f64> {
+        self.ask(&Request::CountSyscalls(timing))
+    }
+
+    fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
+        send(self.child.stdin.as_mut().expect("piped at the start"), request)?;
+        let reply: Option<Result<T, String>> = receive(&mut self.replies)?;
+        reply.context("the generator ended early")?.map_err(Error::msg)
+    }
+}
+
+impl Drop for Trial {
+    fn drop(&mut self) {
+        // This closes the child's input, at which it ends its server and itself.
+        let _ = self.child.wait();
+    }
+}
+
+/// The trial's end: answers requests until its input closes.
+pub fn serve() -> Result<()> {
+    let mut requests = io::stdin().lock();
+    let setup = receive(&mut requests)?.context("only the harness runs this command")?;
+    let mut bench = match Bench::start(setup) {
+        Ok(bench) => reply(Ok(())).map(|()| bench)?,
+        Err(error) => return reply::<()>(Err(error)),
+    };
+    while let Some(request) = receive(&mut requests)? {
+        match request {
+            Request::Measure(timing) => reply(bench.measure(timing)),
+            Request::CountSyscalls(timing) => reply(bench.syscalls_per_op(timing)),
+        }?;
+    }
+    Ok(())
+}
+
+struct Bench {
+    load: Load,
+    // Dropped first, so that its resets leave no port in TIME_WAIT.
+    generator: Generator,
+    server: Process,
+}
+
+impl Bench {
+    fn start(Setup { load, program, args, cores }: Setup) -> Result<Self> {
+        host::reserve_descriptors(&load)?;
+        let mut command = Command::new(program);
+        command.args(args);
         let relayed = load.traffic.is_relayed();
         let upstream = relayed.then(|| Upstream::bind(Loopback::ANY_PORT)).transpose()?;
         if let Some(upstream) = &upstream {
             command.args(["--upstream", &upstream.addr()?.to_string()]);
         }
         let (server, addr) = cores.on_server_core(|| start_server(&mut command))?;
-        Ok(Self { load, server, target: Target { server: addr, upstream } })
+        let generator = load.open(Target { server: addr, upstream })?;
+        server.pause()?;
+        Ok(Self { load, generator, server })
     }
 
-    pub fn measure(self, timing: Timing) -> Result<Sample> {
+    fn measure(&mut self, timing: Timing) -> Result<Sample> {
         let mut probe = UsageProbe::new(self.server.pid());
-        let tally = self.load.run(&self.target, timing, &mut probe)?;
-        Ok(Sample::new(self.load, &tally, probe.usage))
+        self.server.resume()?;
+        let tally = self.generator.run(timing, &mut Paused(&self.server, &mut probe))?;
+        Ok(Sample::new(&self.load, &tally, probe.usage))
     }
 
-    pub fn syscalls_per_op(self, timing: Timing) -> Result<f64> {
+    fn syscalls_per_op(&mut self, timing: Timing) -> Result<f64> {
         let mut probe = SyscallProbe::attach(self.server.pid())?;
-        let tally = self.load.run(&self.target, timing, &mut probe)?;
+        self.server.resume()?;
+        let tally = self.generator.run(timing, &mut Paused(&self.server, &mut probe))?;
         Ok(probe.finish()? as f64 / self.load.ops(tally.messages))
     }
+}
+
+fn reply<T: Serialize>(result: Result<T>) -> Result<()> {
+    send(&mut io::stdout(), &result.map_err(|error| format!("{error:#}")))
+}
+
+fn send(pipe: &mut impl Write, message: &impl Serialize) -> Result<()> {
+    Ok(pipe.write_all((serde_json::to_string(message)? + "\n").as_bytes())?)
+}
+
+fn receive<T: DeserializeOwned>(pipe: &mut impl BufRead) -> Result<Option<T>> {
+    pipe.lines().next().map(|line| Ok(serde_json::from_str(&line?)?)).transpose()
 }

@@ -9,7 +9,7 @@ use crate::load::{Load, Traffic::*};
 use crate::sample::Metric;
 
 /// A load, the servers that it is put on, and how they are judged.
-#[derive(serde::Serialize)]
+#[derive(Clone, Copy, serde::Serialize)]
 pub struct Workload {
     pub name: &'static str,
     /// What one operation is.
@@ -26,8 +26,8 @@ pub struct Workload {
 
 impl Workload {
     /// Every contender, the reference first.
-    pub fn contenders(&self) -> impl Iterator<Item = &Contender> {
-        iter::once(&self.reference).chain(self.rivals)
+    pub fn contenders(&self) -> impl Iterator<Item = Contender> {
+        iter::once(self.reference).chain(self.rivals.iter().copied())
     }
 
     /// Looks a workload up by name on the command line.

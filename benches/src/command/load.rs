@@ -59,17 +59,17 @@ impl Generate {
         host::reserve_descriptors(&load)?;
         host::pin(self.core)?;
         let upstream = self.upstream.map(Upstream::bind).transpose()?;
-        let target = Target { server: self.server, upstream };
+        let mut generator = load.open(Target { server: self.server, upstream })?;
         let timing = Timing::with_window(Duration::from_secs_f64(self.seconds));
 
         let (tally, usage, columns) = match self.pid {
             Some(pid) => {
                 let mut probe = UsageProbe::new(Pid::from_raw(pid));
-                let tally = load.run(&target, timing, &mut probe)?;
+                let tally = generator.run(timing, &mut probe)?;
                 (tally, probe.usage, table::columns(self.workload.metric))
             }
             None => {
-                let tally = load.run(&target, timing, &mut Unobserved)?;
+                let tally = generator.run(timing, &mut Unobserved)?;
                 (tally, Usage::default(), &[RATE, P50, P99][..])
             }
         };

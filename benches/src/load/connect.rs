@@ -4,39 +4,50 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::Load;
-use super::meter::{Meter, Phase};
+use super::meter::Meter;
 use super::wire::Wire;
+use super::{Driver, Load};
 
-pub fn run(load: &Load, wire: &mut Wire, meter: &mut Meter) -> Result<()> {
-    let mut dialled = 0;
-    let mut dial = |id: usize, wire: &mut Wire| -> Result<Option<Instant>> {
+pub struct Connect {
+    wire: Wire,
+    slots: usize,
+    dialled: usize,
+}
+
+impl Connect {
+    pub fn new(load: &Load, wire: Wire) -> Self {
+        Self { wire, slots: load.connections, dialled: 0 }
+    }
+
+    fn dial(&mut self, id: usize) -> Result<Option<Instant>> {
         let start = Instant::now();
-        dialled += 1;
-        wire.redial(id, dialled)?;
-        wire.request(id)?;
+        self.dialled += 1;
+        self.wire.redial(id, self.dialled)?;
+        self.wire.request(id)?;
         Ok(Some(start))
-    };
-    // When each slot's connection began; `None` once the slot has retired.
-    let mut starts = (0..load.connections).map(|id| dial(id, wire)).collect::<Result<Vec<_>>>()?;
-    meter.advance(Instant::now())?;
+    }
+}
 
-    let mut busy = starts.len();
-    while busy > 0 {
-        let arrival = wire.next(meter)?;
-        let id = arrival.id;
-        if arrival.complete {
-            wire[id].shutdown()?;
-        } else if wire[id].is_closed()
-            && let Some(start) = starts[id].take()
-        {
-            meter.count(1);
-            let now = meter.lap(start)?;
-            match meter.advance(now)? {
-                Phase::Drain => busy -= 1,
-                _ => starts[id] = dial(id, wire)?,
+impl Driver for Connect {
+    fn drive(&mut self, meter: &mut Meter) -> Result<()> {
+        // When each slot's connection began; `None` once the slot has retired.
+        let mut starts = (0..self.slots).map(|id| self.dial(id)).collect::<Result<Vec<_>>>()?;
+        let mut busy = starts.len();
+        while busy > 0 {
+            let arrival = self.wire.next(meter)?;
+            let id = arrival.id;
+            if arrival.complete {
+                self.wire[id].shutdown()?;
+            } else if self.wire[id].is_closed()
+                && let Some(start) = starts[id].take()
+            {
+                if meter.lap(start, 1)? {
+                    starts[id] = self.dial(id)?;
+                } else {
+                    busy -= 1;
+                }
             }
         }
+        Ok(())
     }
-    Ok(())
 }

@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::meter::{Meter, Phase};
+use super::meter::Meter;
 use super::wire::Wire;
-use super::{Load, Traffic};
+use super::{Driver, Load, Traffic};
 
 /// The endpoints that one stream of bursts passes.
 struct Lane {
@@ -39,37 +39,42 @@ impl Lane {
     }
 }
 
-pub fn run(load: &Load, wire: &mut Wire, meter: &mut Meter) -> Result<()> {
-    let mut lanes = (0..load.connections)
-        .map(|stream| Lane::open(stream, load.traffic, wire))
-        .collect::<Result<Vec<_>>>()?;
-    while meter.advance(Instant::now())? != Phase::Drain {
-        run_phase(load, &mut lanes, wire, meter)?;
-    }
-    Ok(())
+pub struct Exchange {
+    load: Load,
+    wire: Wire,
+    lanes: Vec<Lane>,
 }
 
-/// Starts and ends with nothing in flight, so the server's work matches the count exactly.
-/// Thousands of bursts straddling the window's edges would skew a short run by a tenth.
-fn run_phase(load: &Load, lanes: &mut [Lane], wire: &mut Wire, meter: &mut Meter) -> Result<()> {
-    for lane in lanes.iter_mut() {
-        lane.send(load.burst_bytes(), wire)?;
+impl Exchange {
+    pub fn open(load: Load, mut wire: Wire) -> Result<Self> {
+        let lanes = (0..load.connections)
+            .map(|stream| Lane::open(stream, load.traffic, &mut wire))
+            .collect::<Result<_>>()?;
+        Ok(Self { load, wire, lanes })
     }
-    let endpoints_per_lane = if load.traffic.is_relayed() { 2 } else { 1 };
-    let mut busy = lanes.len();
-    while busy > 0 {
-        let arrival = wire.next(meter)?;
-        let lane = &mut lanes[arrival.id / endpoints_per_lane];
-        if lane.mirror == Some(arrival.id) {
-            wire.send(arrival.id, arrival.bytes)?;
-        } else if arrival.complete {
-            meter.count(load.depth as u64);
-            if meter.lap(lane.burst_start)? < meter.phase_end() {
-                lane.send(load.burst_bytes(), wire)?;
-            } else {
-                busy -= 1;
+}
+
+impl Driver for Exchange {
+    fn drive(&mut self, meter: &mut Meter) -> Result<()> {
+        let Self { load, wire, lanes } = self;
+        for lane in lanes.iter_mut() {
+            lane.send(load.burst_bytes(), wire)?;
+        }
+        let endpoints_per_lane = if load.traffic.is_relayed() { 2 } else { 1 };
+        let mut busy = lanes.len();
+        while busy > 0 {
+            let arrival = wire.next(meter)?;
+            let lane = &mut lanes[arrival.id / endpoints_per_lane];
+            if lane.mirror == Some(arrival.id) {
+                wire.send(arrival.id, arrival.bytes)?;
+            } else if arrival.complete {
+                if meter.lap(lane.burst_start, load.depth)? {
+                    lane.send(load.burst_bytes(), wire)?;
+                } else {
+                    busy -= 1;
+                }
             }
         }
+        Ok(())
     }
-    Ok(())
 }

@@ -4,25 +4,42 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::Load;
-use super::meter::{Meter, Phase};
+use super::meter::Meter;
 use super::wire::Wire;
+use super::{Driver, Load};
 
-pub fn run(load: &Load, wire: &mut Wire, meter: &mut Meter) -> Result<()> {
-    let listeners = (0..load.connections).map(|_| wire.connect(0)).collect::<Result<Vec<_>>>()?;
-    // Servers accept in order, so one that hears the speaker already knows every listener.
-    let speaker = wire.connect(0)?;
-    while meter.advance(Instant::now())? != Phase::Drain {
-        for &listener in &listeners {
-            wire[listener].expect(load.burst_bytes());
+pub struct FanOut {
+    load: Load,
+    wire: Wire,
+    speaker: usize,
+}
+
+impl FanOut {
+    pub fn open(load: Load, mut wire: Wire) -> Result<Self> {
+        for _ in 0..load.connections {
+            wire.connect(0)?;
         }
-        let start = Instant::now();
-        wire.send(speaker, load.burst_bytes())?;
-        for _ in &listeners {
-            while !wire.next(meter)?.complete {}
-            meter.count(load.depth as u64);
-            meter.lap(start)?;
-        }
+        // Servers accept in order, so one that hears the speaker already knows every listener.
+        let speaker = wire.connect(0)?;
+        Ok(Self { load, wire, speaker })
     }
-    Ok(())
+}
+
+impl Driver for FanOut {
+    fn drive(&mut self, meter: &mut Meter) -> Result<()> {
+        let Self { load, wire, speaker } = self;
+        let mut again = true;
+        while again {
+            for listener in 0..load.connections {
+                wire[listener].expect(load.burst_bytes());
+            }
+            let start = Instant::now();
+            wire.send(*speaker, load.burst_bytes())?;
+            for _ in 0..load.connections {
+                while !wire.next(meter)?.complete {}
+                again = meter.lap(start, load.depth)?;
+            }
+        }
+        Ok(())
+    }
 }

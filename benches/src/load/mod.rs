@@ -22,7 +22,7 @@ pub use target::{Loopback, Target, Upstream};
 use wire::Wire;
 
 /// The shape of the traffic.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Traffic {
     /// Each connection sends a burst, waits for it to come back, and sends the next.
@@ -49,7 +49,7 @@ impl Traffic {
 }
 
 /// Traffic and its dimensions.
-#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[derive(Clone, Copy, Debug, serde::Deserialize, serde::Serialize)]
 pub struct Load {
     pub traffic: Traffic,
     pub connections: usize,
@@ -59,23 +59,48 @@ pub struct Load {
     pub depth: usize,
 }
 
-impl Load {
+/// Sends one shape of traffic over connections that it keeps.
+trait Driver {
+    /// Sends at least one burst, and more until the meter ends. Starts and ends with nothing in
+    /// flight, so that the server's work matches the count exactly.
+    fn drive(&mut self, meter: &mut Meter) -> Result<()>;
+
+    fn warm_up(&mut self, meter: &mut Meter) -> Result<()> {
+        self.drive(meter)
+    }
+}
+
+/// A load with its connections open, to be run any number of times.
+pub struct Generator(Box<dyn Driver>);
+
+impl Generator {
     /// Warms up, then measures. `probe` is told when the measured window opens and closes.
-    pub fn run(&self, target: &Target, timing: Timing, probe: &mut dyn Probe) -> Result<Tally> {
-        let mut meter = Meter::new(timing, probe);
-        let wire = &mut Wire::new(self, target)?;
-        match self.traffic {
+    pub fn run(&mut self, timing: Timing, probe: &mut dyn Probe) -> Result<Tally> {
+        self.0.warm_up(&mut Meter::start(timing.warm_up, timing.patience))?;
+        probe.open()?;
+        let mut meter = Meter::start(timing.window, timing.patience);
+        self.0.drive(&mut meter)?;
+        let tally = meter.finish();
+        probe.close()?;
+        Ok(tally)
+    }
+}
+
+impl Load {
+    /// Opens the connections.
+    pub fn open(self, target: Target) -> Result<Generator> {
+        let wire = Wire::new(&self, target)?;
+        Ok(Generator(match self.traffic {
             Traffic::Echo | Traffic::RelayBulk | Traffic::RelayEcho => {
-                exchange::run(self, wire, &mut meter)
+                Box::new(exchange::Exchange::open(self, wire)?)
             }
             Traffic::Paced { bursts_per_second } => {
-                paced::run(self, bursts_per_second, wire, &mut meter)
+                Box::new(paced::Paced::open(self, bursts_per_second, wire)?)
             }
-            Traffic::Idle => idle::run(self, wire, &mut meter),
-            Traffic::Connect => connect::run(self, wire, &mut meter),
-            Traffic::FanOut => fan_out::run(self, wire, &mut meter),
-        }?;
-        meter.finish()
+            Traffic::Idle => Box::new(idle::Idle::open(&self, wire)?),
+            Traffic::Connect => Box::new(connect::Connect::new(&self, wire)),
+            Traffic::FanOut => Box::new(fan_out::FanOut::open(self, wire)?),
+        }))
     }
 
     /// The operations in so many messages: gigabytes for a bulk relay, else one each.

@@ -39,7 +39,11 @@ fn run(load: Load, fault: Fault) -> Result<Tally> {
             });
         }
     });
-    load.run(&Target { server, upstream: None }, TIMING, &mut Unobserved)
+    let mut generator = load.open(Target { server, upstream: None })?;
+    let tally = generator.run(TIMING, &mut Unobserved)?;
+    // Connections outlast a slice, so each stream must go on from where it stopped.
+    generator.run(Timing { window: Duration::ZERO, ..TIMING }, &mut Unobserved)?;
+    Ok(tally)
 }
 
 #[track_caller]

@@ -37,8 +37,8 @@ pub struct Arrival {
 }
 
 /// Endpoints, numbered from zero in the order they were opened.
-pub struct Wire<'a> {
-    target: &'a Target,
+pub struct Wire {
+    target: Target,
     poll: Poll,
     events: Events,
     ready: VecDeque<Ready>,
@@ -48,8 +48,8 @@ pub struct Wire<'a> {
     burst_bytes: u64,
 }
 
-impl<'a> Wire<'a> {
-    pub fn new(load: &Load, target: &'a Target) -> Result<Self> {
+impl Wire {
+    pub fn new(load: &Load, target: Target) -> Result<Self> {
         Ok(Self {
             target,
             poll: Poll::new()?,
@@ -185,7 +185,7 @@ impl<'a> Wire<'a> {
     }
 }
 
-impl Index<usize> for Wire<'_> {
+impl Index<usize> for Wire {
     type Output = Endpoint;
 
     fn index(&self, id: usize) -> &Endpoint {
@@ -193,7 +193,7 @@ impl Index<usize> for Wire<'_> {
     }
 }
 
-impl IndexMut<usize> for Wire<'_> {
+impl IndexMut<usize> for Wire {
     fn index_mut(&mut self, id: usize) -> &mut Endpoint {
         &mut self.endpoints[id]
     }

@@ -59,9 +59,9 @@ impl Probe for UsageProbe {
 
     fn close(&mut self) -> Result<()> {
         self.usage = Usage {
-            cpu: self.cpu()? - self.cpu_at_open,
             anonymous_growth: self.memory("Anonymous:")? - self.anonymous_at_open,
             resident: self.memory("Rss:")?,
+            cpu: self.cpu()? - self.cpu_at_open,
         };
         Ok(())
     }
