@@ -1,0 +1,218 @@
+//! The handler of the connections that are not lent: their exchanges and their endings.
+
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::backoff::{Backoff, jitter};
+use super::desk::{Desk, Member, Phase};
+use super::ledger::{Bell, SeatId};
+use super::{Exchange, PoolError, Protocol, Step};
+use crate::{BoxError, ConnId, Cx, Ending, Error, Handler, Input, Timer};
+
+/// How long a back end has to answer the close of an idle connection. Waiting keeps the maximum
+/// true on its side too, and the limit keeps it from holding up a checkout or a drain.
+const CLOSE_GRACE: Duration = Duration::from_millis(250);
+
+pub(super) struct Keeper<P: Protocol> {
+    pub desk: Rc<Desk<P>>,
+    protocol: P,
+    pub seat: SeatId,
+    pub backoff: Backoff,
+    /// The members that have become fit in this turn.
+    pub fit: Vec<ConnId>,
+    /// One timer stands for every deadline, so a checkout sets none.
+    pub alarm: Option<(Instant, Timer)>,
+}
+
+impl<P: Protocol> Keeper<P> {
+    pub fn new(cx: &mut Cx, desk: Rc<Desk<P>>, protocol: P) -> Self {
+        let (_, bell) = desk.keeper.get_or_init(|| (cx.key(), Bell::new(cx.waker())));
+        desk.books.borrow_mut().stats.loop_index = cx.loop_index();
+        let seat = desk.backend.ledger().join(bell.clone(), desk.books.borrow().stats());
+        Self { desk, protocol, seat, backoff: Backoff::default(), fit: Vec::new(), alarm: None }
+    }
+
+    pub fn phase(&self, conn: ConnId) -> Option<Phase> {
+        self.desk.books.borrow().phase(conn)
+    }
+
+    /// Moves a member to a phase, which is to last no longer than `time`.
+    pub fn enter(&mut self, cx: &mut Cx, conn: ConnId, phase: Phase, time: Option<Duration>) {
+        let due = time.map(|time| cx.now() + time);
+        let mut books = self.desk.books.borrow_mut();
+        books.set_phase(conn, phase);
+        books.members[conn].due = due;
+        drop(books);
+        self.wake_at(cx, due);
+    }
+
+    /// Takes in a connection that has no history.
+    pub fn admit(&mut self, cx: &mut Cx, conn: ConnId, phase: Phase) {
+        let now = cx.now();
+        let member =
+            Member { phase, state: None, opened: now, expires: None, used: now, due: None };
+        self.desk.books.borrow_mut().insert(conn, member);
+    }
+
+    pub fn begin(&mut self, cx: &mut Cx, conn: ConnId, exchange: Exchange) {
+        let timeout = self.desk.backend.options().exchange_timeout;
+        self.enter(cx, conn, Phase::In(exchange), Some(timeout));
+        self.converse(
+            cx,
+            conn,
+            |protocol, cx, state| Ok(protocol.start(cx, conn, state, exchange)),
+        );
+    }
+
+    /// Lets the protocol take a step of an exchange.
+    fn converse(
+        &mut self,
+        cx: &mut Cx,
+        conn: ConnId,
+        step: impl FnOnce(&mut P, &mut Cx, &mut P::State) -> Result<Step, BoxError>,
+    ) {
+        let state = self.desk.books.borrow_mut().members[conn].state.take();
+        let mut state = state.unwrap_or_default();
+        let outcome = step(&mut self.protocol, cx, &mut state);
+        self.desk.books.borrow_mut().members[conn].state = Some(state);
+        match outcome {
+            Ok(Step::Wait) => {}
+            Ok(Step::Done) => {
+                if self.phase(conn) == Some(Phase::In(Exchange::Handshake)) {
+                    self.backoff.error = None;
+                }
+                self.enter(cx, conn, Phase::Fit, None);
+                self.fit.push(conn);
+                self.desk.bell().mark();
+            }
+            Err(error) => self.lose(cx, conn, io::Error::other(error)),
+        }
+    }
+
+    /// Closes a healthy connection. `phase` is one of the two that close.
+    pub fn retire(&mut self, cx: &mut Cx, conn: ConnId, phase: Phase) {
+        // A borrower's last bytes get all the time of an ordinary close.
+        let is_flushed = cx.conn(conn).is_none_or(|conn| conn.queued() == 0);
+        self.enter(cx, conn, phase, is_flushed.then_some(CLOSE_GRACE));
+        self.protocol.goodbye(cx, conn);
+        cx.close(conn);
+    }
+
+    /// Gives up a connection that has failed, unless it is leaving anyway.
+    pub fn lose(&mut self, cx: &mut Cx, conn: ConnId, cause: io::Error) {
+        self.desk.bell().mark();
+        let member = self.desk.books.borrow().members.get(conn).map(|it| (it.phase, it.opened));
+        let Some((phase, opened)) = member else { return };
+        if matches!(phase, Phase::Closing | Phase::Yielding) {
+            return;
+        }
+        self.enter(cx, conn, Phase::Closing, None);
+        cx.abort(conn);
+        let (endpoint, options) = (self.desk.backend.endpoint(), self.desk.backend.options());
+        if phase == Phase::In(Exchange::Handshake) {
+            let cause = io::Error::new(cause.kind(), format!("the handshake failed: {cause}"));
+            return self.connect_failed(cx, Error::Dial { endpoint: endpoint.clone(), cause });
+        }
+        tracing::debug!(%conn, %endpoint, ?phase, cause = ?cause.to_string(), "left the pool");
+        let used = self.desk.books.borrow().members[conn].used;
+        if used == opened && cx.now() < opened + options.max_backoff {
+            // It was never lent: the server may be one that accepts and hangs up.
+            self.backoff.pause(cx.now(), cx.random(), options);
+        }
+    }
+
+    /// Backs off, and fails the checkouts if there is nothing left for them to wait for.
+    fn connect_failed(&mut self, cx: &mut Cx, error: Error) {
+        if self.backoff.error.is_none() {
+            tracing::warn!(error = ?error.to_string(), "the pool cannot connect");
+        }
+        let error = self.backoff.error.insert(Arc::new(error)).clone();
+        self.backoff.pause(cx.now(), cx.random(), self.desk.backend.options());
+        let mut books = self.desk.books.borrow_mut();
+        books.stats.failed_connects += 1;
+        while books.established() + books.connecting == 0
+            && let Some(waiter) = books.next_waiter()
+        {
+            waiter(&self.desk, cx, Err(PoolError::Unavailable(error.clone())));
+        }
+    }
+
+    fn forget(&mut self, conn: ConnId) -> Option<Phase> {
+        self.desk.bell().mark();
+        let member = self.desk.books.borrow_mut().remove(conn);
+        member.map(|member| member.phase)
+    }
+}
+
+impl<P: Protocol> Handler for Keeper<P> {
+    fn on_open(&mut self, cx: &mut Cx, conn: ConnId) {
+        self.desk.bell().mark();
+        let mut books = self.desk.books.borrow_mut();
+        let is_unwanted = cx.is_stopping() && books.waiting.is_empty();
+        let Some(member) = books.members.get_mut(conn) else { return };
+        let (phase, now) = (member.phase, cx.now());
+        if phase == Phase::Dialling {
+            let lifetime = self.desk.backend.options().lifetime;
+            member.expires = lifetime.map(|life| now + life - jitter(life / 10, cx.random()));
+            (member.opened, member.used) = (now, now);
+        }
+        let is_spent = member.expires.is_some_and(|at| at <= now) || !cx.writable(conn);
+        drop(books);
+        match phase {
+            Phase::Dialling => self.begin(cx, conn, Exchange::Handshake),
+            Phase::Returning if is_spent || is_unwanted => self.retire(cx, conn, Phase::Closing),
+            Phase::Returning => self.begin(cx, conn, Exchange::Reset),
+            _ => {}
+        }
+    }
+
+    fn on_data(&mut self, cx: &mut Cx, conn: ConnId, input: &mut Input) {
+        if let Some(Phase::In(_)) = self.phase(conn) {
+            self.converse(cx, conn, |protocol, cx, state| {
+                match protocol.on_data(cx, conn, state, input)? {
+                    Step::Done if !input.is_empty() => Err("more followed the reply".into()),
+                    step => Ok(step),
+                }
+            });
+        } else {
+            input.consume_all();
+            self.lose(cx, conn, io::Error::other("the back end spoke out of turn"));
+        }
+    }
+
+    fn on_end(&mut self, cx: &mut Cx, conn: ConnId, _: &[u8]) {
+        self.lose(cx, conn, io::Error::new(io::ErrorKind::UnexpectedEof, "closed by the peer"));
+    }
+
+    fn on_close(&mut self, cx: &mut Cx, conn: ConnId, ending: &Ending) {
+        self.lose(cx, conn, io::Error::other(ending.to_string()));
+        self.forget(conn);
+    }
+
+    fn on_dial_failed(&mut self, cx: &mut Cx, conn: ConnId, error: Error) {
+        if self.forget(conn) == Some(Phase::Dialling) {
+            self.connect_failed(cx, error);
+        }
+    }
+
+    fn before_sleep(&mut self, cx: &mut Cx) -> io::Result<()> {
+        if self.desk.bell().take() {
+            self.balance(cx);
+        }
+        Ok(())
+    }
+
+    fn on_shutdown(&mut self, _: &mut Cx) {
+        self.desk.bell().mark();
+    }
+}
+
+impl<P: Protocol> Drop for Keeper<P> {
+    fn drop(&mut self) {
+        self.desk.backend.ledger().leave(self.seat);
+        // A waiting closure may own a clone of the pool.
+        let _waiting = std::mem::take(&mut self.desk.books.borrow_mut().waiting);
+    }
+}

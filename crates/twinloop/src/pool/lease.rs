@@ -1,0 +1,85 @@
+use std::fmt;
+use std::rc::{Rc, Weak};
+use std::time::Instant;
+
+use super::Protocol;
+use super::desk::{Books, Desk, Member, Phase};
+use crate::{ConnId, Cx};
+
+/// The use of a pooled connection.
+///
+/// [`release`](Self::release) gives it back. Dropping the lease [closes](Cx::close) it instead, as
+/// it may be in the middle of a reply; its callbacks can still come for the rest of that turn. A
+/// lease holds its place under the maximum even when its connection is gone, so drop it in
+/// `on_close`.
+#[must_use = "dropping a lease closes its connection; call `release` to give it back"]
+pub struct Lease<P: Protocol = ()> {
+    claim: Claim<P>,
+    state: P::State,
+    opened: Instant,
+    expires: Option<Instant>,
+}
+
+/// The part of a lease that acts when it is dropped.
+struct Claim<P: Protocol> {
+    desk: Weak<Desk<P>>,
+    conn: ConnId,
+}
+
+impl<P: Protocol> Lease<P> {
+    pub(super) fn new(desk: &Rc<Desk<P>>, books: &mut Books<P>, conn: ConnId) -> Option<Self> {
+        let Member { state, opened, expires, .. } = books.remove(conn)?;
+        let state = state?;
+        books.stats.leased += 1;
+        books.stats.lent += 1;
+        Some(Self { claim: Claim { desk: Rc::downgrade(desk), conn }, state, opened, expires })
+    }
+
+    /// The connection.
+    pub fn conn(&self) -> ConnId {
+        self.claim.conn
+    }
+
+    /// What the [`Protocol`] knows of the connection.
+    pub fn state(&self) -> &P::State {
+        &self.state
+    }
+
+    /// The same, to tell the protocol what its next reset must undo.
+    pub fn state_mut(&mut self) -> &mut P::State {
+        &mut self.state
+    }
+
+    /// Gives the connection back, to be reset and lent again. Call it only when no reply is due,
+    /// and forget the id: it will be another borrower's.
+    ///
+    /// The pool closes a connection that has unconsumed input, that either side has shut down, or
+    /// that a guard still stops.
+    pub fn release(self, cx: &mut Cx) {
+        let Self { mut claim, state, opened, expires } = self;
+        if let Some(desk) = claim.desk.upgrade()
+            && cx.transfer(claim.conn, desk.key())
+        {
+            claim.desk = Weak::new();
+            let (phase, state, used) = (Phase::Returning, Some(state), cx.now());
+            let mut books = desk.books.borrow_mut();
+            books.stats.leased -= 1;
+            books.insert(claim.conn, Member { phase, state, opened, expires, used, due: None });
+        }
+    }
+}
+
+impl<P: Protocol> Drop for Claim<P> {
+    fn drop(&mut self) {
+        if let Some(desk) = self.desk.upgrade() {
+            desk.books.borrow_mut().abandoned.push(self.conn);
+            desk.bell().ring();
+        }
+    }
+}
+
+impl<P: Protocol> fmt::Debug for Lease<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Lease").field(&self.conn()).finish()
+    }
+}

@@ -1,0 +1,206 @@
+//! What the keeper does unasked: matching connections to checkouts, and keeping the deadlines.
+
+use std::time::Instant;
+use std::{io, mem};
+
+use super::desk::{Member, Phase};
+use super::keeper::Keeper;
+use super::ledger::Report;
+use super::{Exchange, PoolError, Protocol};
+use crate::{ConnId, Cx, Error};
+
+impl<P: Protocol> Keeper<P> {
+    /// Runs before the loop sleeps, if anything has changed.
+    pub fn balance(&mut self, cx: &mut Cx) {
+        self.close_abandoned(cx);
+        self.shelve_fit(cx);
+        self.lend(cx);
+        if cx.is_stopping() {
+            self.wind_down(cx);
+        }
+
+        let report = self.report(cx);
+        let orders = self.desk.backend.ledger().settle(self.seat, report);
+        (0..orders.give_up).for_each(|_| self.give_up_one(cx));
+        for _ in 0..orders.dial {
+            let backend = &self.desk.backend;
+            let conn = cx.dial_with(backend.endpoint(), backend.options().dial.clone());
+            self.admit(cx, conn, Phase::Dialling);
+        }
+
+        let books = self.desk.books.borrow();
+        if books.members.is_empty() && books.waiting.is_empty() {
+            self.alarm = None;
+        }
+        let options = self.desk.backend.options();
+        let timeout = books.waiting_since().map(|since| since + options.wait_timeout);
+        let would_dial = timeout.is_some() || options.min > 0;
+        drop(books);
+        self.wake_at(cx, timeout);
+        self.wake_at(cx, self.backoff.until(cx.now()).filter(|_| would_dial));
+    }
+
+    fn close_abandoned(&mut self, cx: &mut Cx) {
+        let abandoned = mem::take(&mut self.desk.books.borrow_mut().abandoned);
+        for conn in abandoned {
+            self.desk.books.borrow_mut().stats.leased -= 1;
+            if cx.transfer(conn, self.desk.key()) {
+                self.admit(cx, conn, Phase::Closing);
+                cx.close(conn);
+            }
+        }
+    }
+
+    /// By now the last borrower's guards are gone, and any input that it left is ahead of the next
+    /// answer in the loop's queue, so that the keeper sees it first.
+    fn shelve_fit(&mut self, cx: &mut Cx) {
+        while let Some(conn) = self.fit.pop() {
+            if self.phase(conn) != Some(Phase::Fit) {
+                continue;
+            }
+            if cx.ready(conn) && cx.writable(conn) {
+                self.enter(cx, conn, Phase::Idle, self.desk.backend.options().heartbeat);
+                let deadlines = self.limits_of(&self.desk.books.borrow().members[conn]);
+                deadlines.into_iter().for_each(|at| self.wake_at(cx, at));
+            } else {
+                self.retire(cx, conn, Phase::Closing);
+            }
+        }
+    }
+
+    fn lend(&mut self, cx: &mut Cx) {
+        let books = self.desk.books.borrow();
+        let contested = books.waiting_since().filter(|_| !books.idle.is_empty());
+        drop(books);
+        if contested.is_some_and(|since| self.desk.backend.ledger().would_starve(self.seat, since))
+        {
+            self.give_up_one(cx);
+        }
+        let mut books = self.desk.books.borrow_mut();
+        while !books.waiting.is_empty()
+            && let Some(conn) = books.reserve()
+            && let Some(waiter) = books.next_waiter()
+        {
+            waiter(&self.desk, cx, Ok(conn));
+        }
+    }
+
+    fn give_up_one(&mut self, cx: &mut Cx) {
+        let coldest = self.desk.books.borrow().idle.first().copied();
+        coldest.into_iter().for_each(|(_, conn)| self.retire(cx, conn, Phase::Yielding));
+    }
+
+    /// Checkouts are still served during a drain, but nothing is kept for later ones.
+    fn wind_down(&mut self, cx: &mut Cx) {
+        if !self.desk.books.borrow().waiting.is_empty() {
+            return;
+        }
+        for conn in self.members() {
+            match self.phase(conn) {
+                Some(Phase::Dialling | Phase::In(Exchange::Handshake)) => {
+                    self.enter(cx, conn, Phase::Closing, None);
+                    cx.abort(conn);
+                }
+                Some(Phase::Idle | Phase::In(_)) => self.retire(cx, conn, Phase::Closing),
+                _ => {}
+            }
+        }
+    }
+
+    fn report(&self, cx: &Cx) -> Report {
+        let books = self.desk.books.borrow();
+        let may_dial = match (self.backoff.until(cx.now()), &self.backoff.error) {
+            (Some(_), _) => 0,
+            // One attempt at a time finds out whether the server is back.
+            (None, Some(_)) => usize::from(books.connecting == 0),
+            (None, None) => usize::MAX,
+        };
+        Report {
+            stats: books.stats(),
+            yielding: books.yielding,
+            wanted: books.waiting.len().saturating_sub(books.coming).min(may_dial),
+            since: books.waiting.keys().nth(books.coming).map(|ticket| ticket.since),
+            may_top_up: if cx.is_stopping() { 0 } else { may_dial },
+        }
+    }
+
+    fn members(&self) -> Vec<ConnId> {
+        self.desk.books.borrow().members.ids().collect()
+    }
+
+    /// When a member reaches its lifetime, and its idle timeout.
+    fn limits_of(&self, member: &Member<P::State>) -> [Option<Instant>; 2] {
+        let idle_timeout = self.desk.backend.options().idle_timeout;
+        [member.expires, idle_timeout.map(|timeout| member.used + timeout)]
+    }
+
+    /// Sees to it that the deadlines are looked at no later than `at`.
+    pub fn wake_at(&mut self, cx: &mut Cx, at: Option<Instant>) {
+        if let Some(at) = at
+            && self.alarm.as_ref().is_none_or(|(set, _)| at < *set)
+        {
+            let delay = at.saturating_duration_since(cx.now());
+            self.alarm = Some((at, cx.after(delay, Self::on_alarm)));
+        }
+    }
+
+    fn on_alarm(&mut self, cx: &mut Cx) {
+        self.alarm = None;
+        self.desk.bell().mark();
+        self.members().into_iter().for_each(|conn| self.review(cx, conn));
+
+        let timeout = self.desk.backend.options().wait_timeout;
+        let error = self.why_none_came();
+        let mut books = self.desk.books.borrow_mut();
+        while books.waiting_since().is_some_and(|since| since + timeout <= cx.now())
+            && let Some(waiter) = books.next_waiter()
+        {
+            waiter(&self.desk, cx, Err(error.clone()));
+        }
+    }
+
+    fn why_none_came(&self) -> PoolError {
+        let (books, backend) = (self.desk.books.borrow(), &self.desk.backend);
+        let (max, waited) = (backend.options().max, backend.options().wait_timeout);
+        match &self.backoff.error {
+            Some(error) => PoolError::Unavailable(error.clone()),
+            None if books.connecting == 0 => PoolError::Exhausted { max, waited },
+            None => {
+                let message = format!("timed out: not ready within {waited:?}");
+                let cause = io::Error::new(io::ErrorKind::TimedOut, message);
+                let endpoint = backend.endpoint().clone();
+                PoolError::Unavailable(Error::Dial { endpoint, cause }.into())
+            }
+        }
+    }
+
+    /// Acts on a member's deadline that has passed, or waits for its next.
+    pub fn review(&mut self, cx: &mut Cx, conn: ConnId) {
+        let books = self.desk.books.borrow();
+        let Some(member) = books.members.get(conn) else { return };
+        let (phase, due, [expires, unused]) = (member.phase, member.due, self.limits_of(member));
+        let is_surplus = books.established() > self.desk.backend.ledger().share(self.seat);
+        drop(books);
+
+        let now = cx.now();
+        let passed = |at: Option<Instant>| at.is_some_and(|at| at <= now);
+        match phase {
+            Phase::Idle if passed(expires) || (is_surplus && passed(unused)) => {
+                self.retire(cx, conn, Phase::Closing);
+            }
+            Phase::Idle if passed(due) => self.begin(cx, conn, Exchange::Heartbeat),
+            Phase::Idle => {
+                let ahead = [due, expires, unused].into_iter().flatten().filter(|at| now < *at);
+                self.wake_at(cx, ahead.min());
+            }
+            Phase::In(_) if passed(due) => {
+                let timeout = self.desk.backend.options().exchange_timeout;
+                let message = format!("no answer within {timeout:?}");
+                self.lose(cx, conn, io::Error::new(io::ErrorKind::TimedOut, message));
+            }
+            Phase::Closing | Phase::Yielding if passed(due) => cx.abort(conn),
+            Phase::In(_) | Phase::Closing | Phase::Yielding => self.wake_at(cx, due),
+            Phase::Dialling | Phase::Returning | Phase::Fit | Phase::Reserved => {}
+        }
+    }
+}

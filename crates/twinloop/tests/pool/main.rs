@@ -1,0 +1,8 @@
+//! The connection pool, against a back end that each test plays by hand.
+#![cfg(feature = "pool")]
+
+mod failures;
+mod lending;
+mod loops;
+mod rig;
+mod upkeep;
