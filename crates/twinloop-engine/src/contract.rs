@@ -113,10 +113,8 @@ pub trait SocketWR {
     /// A socket takes one batch at a time; a second comes back with an error.
     fn send(&mut self, id: Token, batch: Box<Batch>);
 
-    /// Asks for one [`Event::Ready`], which may be spurious.
-    ///
-    /// This serves system calls made on [`os_socket`](Self::os_socket): call it when one has
-    /// returned `WouldBlock`, before the next [`Engine::wait`].
+    /// Asks for one [`Event::Ready`] when the socket is ready, as it may be already. This serves
+    /// system calls made on [`os_socket`](Self::os_socket). The event may be spurious.
     fn watch(&mut self, id: Token, interest: Interest);
 
     /// Closes the socket. A batch in flight comes back, and then [`Event::Closed`].

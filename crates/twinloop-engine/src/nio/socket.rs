@@ -65,12 +65,13 @@ impl Slot {
         Some(Event::Sent(id, batch, result))
     }
 
-    fn want_writable(&mut self, id: Token, registry: &mio::Registry) -> io::Result<()> {
-        if !self.state.contains(State::WRITE_INTEREST) {
-            let (token, both) = (Kind::Socket.token(id), READ_INTEREST | mio::Interest::WRITABLE);
-            with_source(&self.socket, |source| registry.reregister(source, token, both))?;
-            self.state.insert(State::WRITE_INTEREST);
-        }
+    /// Registers the socket afresh, which also reports the readiness that it has now.
+    fn renew(&mut self, id: Token, registry: &mio::Registry, write: bool) -> io::Result<()> {
+        let write = write || self.state.contains(State::WRITE_INTEREST);
+        let interest = if write { READ_INTEREST | mio::Interest::WRITABLE } else { READ_INTEREST };
+        let token = Kind::Socket.token(id);
+        with_source(&self.socket, |source| registry.reregister(source, token, interest))?;
+        self.state.set(State::WRITE_INTEREST, write);
         Ok(())
     }
 }
@@ -212,24 +213,26 @@ impl SocketWR for Nio {
         };
         if let Some(sent) = slot.try_send(id, batch) {
             self.events.push_back(sent);
-        } else if let Err(error) = slot.want_writable(id, self.poll.registry()) {
+        } else if !slot.state.contains(State::WRITE_INTEREST)
+            && let Err(error) = slot.renew(id, self.poll.registry(), true)
+        {
             self.events.extend(slot.blocked.take().map(|batch| Event::Sent(id, batch, Err(error))));
         }
     }
 
     fn watch(&mut self, id: Token, interest: Interest) {
         let Some(slot) = self.sockets.table.get_mut(id) else { return };
-        match interest {
-            Interest::Read => slot.state.insert(State::WATCH_READ),
-            Interest::Write => match slot.want_writable(id, self.poll.registry()) {
-                Ok(()) => slot.state.insert(State::WATCH_WRITE),
-                Err(_) => self.events.push_back(Event::Ready(id, interest)),
-            },
+        let write = interest == Interest::Write;
+        match slot.renew(id, self.poll.registry(), write) {
+            Ok(()) => slot.state.insert(if write { State::WATCH_WRITE } else { State::WATCH_READ }),
+            Err(_) => self.events.push_back(Event::Ready(id, interest)),
         }
     }
 
     fn close(&mut self, id: Token, how: Close) {
         let Some(slot) = self.sockets.table.remove(id) else { return };
+        // Closing is not enough when the descriptor has a duplicate.
+        let _ = with_source(&slot.socket, |source| self.poll.registry().deregister(source));
         sys::prepare_close(&slot.socket, how);
         self.events.extend(slot.blocked.map(|batch| Event::Sent(id, batch, Ok(0))));
         self.events.push_back(Event::Closed(id));
