@@ -1,8 +1,10 @@
 //! Fan-out: `cargo run --example chat`, then connect a few clients.
 
+use std::iter;
 use std::time::Duration;
 
 use clap::Parser;
+use twinloop::codec::{Decode, Lines};
 use twinloop::{Bytes, ConnId, ConnMap, Cx, Ending, Handler, Input, Limits};
 
 /// Sends each line, unchanged, to every other client.
@@ -14,6 +16,7 @@ struct Args {
 
 #[derive(Default)]
 struct Chat {
+    lines: Lines,
     members: ConnMap<()>,
 }
 
@@ -33,8 +36,8 @@ impl Handler for Chat {
     fn on_data(&mut self, cx: &mut Cx, conn: ConnId, input: &mut Input) {
         // All the whole lines that have arrived go out as one shared write.
         let all = input.bytes();
-        while input.take_until(b'\n').is_some() {}
-        let lines = &all[..all.len() - input.len()];
+        let whole = iter::from_fn(|| self.lines.next(cx, conn, input));
+        let lines = &all[..whole.map(|line| line.raw().len()).sum()];
         if !lines.is_empty() {
             self.broadcast(cx, conn, Bytes::copy_from_slice(lines));
         }

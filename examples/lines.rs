@@ -1,6 +1,7 @@
 //! A pipelined protocol: `cargo run --example lines`.
 
 use clap::Parser;
+use twinloop::codec::{Decode, Lines};
 use twinloop::{ConnId, Cx, Handler, Input};
 
 /// Answers each line with itself.
@@ -10,16 +11,14 @@ struct Args {
     server: twinloop::cli::ServerArgs,
 }
 
-struct Lines;
+struct Repeat(Lines);
 
-impl Handler for Lines {
+impl Handler for Repeat {
     fn on_data(&mut self, cx: &mut Cx, conn: ConnId, input: &mut Input) {
-        // One write a line; the loop sends them together. If the client stops reading, `ready`
-        // says no, and the remaining lines come back when it has caught up.
-        while cx.ready(conn)
-            && let Some(line) = input.take_until(b'\n')
-        {
-            cx.write(conn, line);
+        // One write a line; the loop sends them together. If the client stops reading, `next`
+        // stops too, and the remaining lines come back when it has caught up.
+        while let Some(line) = self.0.next(cx, conn, input) {
+            cx.write(conn, line.raw());
         }
     }
 
@@ -30,5 +29,5 @@ impl Handler for Lines {
 }
 
 fn main() -> twinloop::Result<()> {
-    Args::parse().server.builder().run(|_| Lines)
+    Args::parse().server.builder().run(|_| Repeat(Lines::new().max_len(64 << 20)))
 }

@@ -2,6 +2,7 @@
 
 mod echo;
 mod probe;
+mod proxy;
 
 use std::io;
 use std::process::ExitCode;
@@ -26,6 +27,8 @@ enum Command {
     Probe(probe::Args),
     /// Send each client's bytes back to it
     Echo(echo::Args),
+    /// Relay each client to an upstream server
+    Proxy(proxy::Args),
 }
 
 fn main() -> ExitCode {
@@ -34,6 +37,7 @@ fn main() -> ExitCode {
     let outcome = match args.command {
         Command::Probe(args) => probe::run(&args),
         Command::Echo(args) => echo::run(&args),
+        Command::Proxy(args) => proxy::run(&args),
     };
     outcome.map_or_else(
         |error| {

@@ -1,3 +1,4 @@
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
@@ -5,7 +6,6 @@ use std::{fmt, io};
 use bytes::Bytes;
 use twinloop_engine::{Engine, Selected};
 
-use crate::handler::FIRST;
 use crate::thread::{Pools, Shared};
 use crate::{
     Address, Cx, Endpoint, EngineKind, EngineOptions, Error, Limits, ListenOptions, Loop, Resolver,
@@ -60,7 +60,8 @@ pub struct Builder {
     engine: Option<EngineKind>,
     engine_options: EngineOptions,
     listen: Vec<(Endpoint, ListenOptions)>,
-    /// The first address that did not parse.
+    inherited: Vec<OwnedFd>,
+    /// The first setting that was wrong.
     mistake: Option<Error>,
     config: Config,
     max_connections: usize,
@@ -87,6 +88,7 @@ impl Builder {
             engine: None,
             engine_options: EngineOptions::new(),
             listen: Vec::new(),
+            inherited: Vec::new(),
             mistake: None,
             config: Config {
                 limits: Limits::new(),
@@ -131,6 +133,26 @@ impl Builder {
         match on.to_endpoint() {
             Ok(endpoint) => self.listen.push((endpoint, options)),
             Err(error) => _ = self.mistake.get_or_insert(error),
+        }
+        self
+    }
+
+    /// Accepts for the first handler on a socket that already listens; see [`Cx::listen_on`].
+    pub fn listen_on(mut self, socket: impl Into<OwnedFd>) -> Self {
+        self.inherited.push(socket.into());
+        self
+    }
+
+    /// If systemd has [passed sockets](crate::activated_sockets), accepts on those in place of the
+    /// addresses given so far. Clients then wait in the backlog while the service restarts.
+    pub fn socket_activation(mut self) -> Self {
+        match crate::activated_sockets() {
+            Ok(sockets) if sockets.is_empty() => {}
+            Ok(sockets) => {
+                self.listen.clear();
+                self.inherited.extend(sockets.into_iter().map(|(_, socket)| socket));
+            }
+            Err(error) => _ = self.mistake.get_or_insert(error.into()),
         }
         self
     }
@@ -274,9 +296,11 @@ impl Builder {
         let mut lp = Loop::from_cx(cx, selected.fallback);
         #[cfg(feature = "signal")]
         self.watch_signals(&mut lp)?;
-        lp.cx.current = FIRST;
         for (endpoint, options) in &self.listen {
             lp.cx.listen_with(endpoint, options.clone())?;
+        }
+        for socket in &self.inherited {
+            lp.cx.listen_on(socket, ListenOptions::new())?;
         }
         Ok(lp)
     }

@@ -3,7 +3,7 @@
 //! ```no_run
 //! # use twinloop::*;
 //! # struct Echo;
-//! # impl Handler for Echo { fn on_data(&mut self, _: &mut Cx, _: ConnId, _: &mut Input) {} }
+//! # impl Handler for Echo {}
 //! use clap::Parser;
 //!
 //! #[derive(Parser)]
@@ -48,11 +48,11 @@ pub struct ListenArgs {
 }
 
 impl ListenArgs {
-    /// A builder that listens as asked, prints `listening on ADDR (engine: NAME)` when it is ready,
-    /// and drains on SIGINT and SIGTERM.
+    /// A builder that listens as asked, or on the sockets that systemd passes. It prints
+    /// `listening on ADDR (engine: NAME)` when it is ready, and drains on SIGINT and SIGTERM.
     pub fn builder(&self) -> Builder {
         let builder = self.listen.iter().fold(self.engine.builder(), Builder::listen);
-        builder.stop_on_signals(true).on_listening(|address, engine| {
+        builder.socket_activation().stop_on_signals(true).on_listening(|address, engine| {
             // A closed standard output is no reason not to serve.
             let _ = writeln!(io::stdout(), "listening on {address} (engine: {engine})");
         })

@@ -45,7 +45,6 @@ impl Loop {
     }
 
     fn take_turn(&mut self, max_wait: Option<Duration>) -> Result<bool> {
-        self.cx.stats.turns += 1;
         self.run_notices();
         self.check_failure()?;
 
@@ -54,6 +53,7 @@ impl Loop {
             self.enter(id, |handler, cx| handler.before_sleep(cx)).map_err(Error::Barrier)?;
         }
         self.cx.send_sealed();
+        self.trigger_past_barrier();
         if self.is_finished()? {
             return Ok(false);
         }
@@ -122,7 +122,7 @@ impl Loop {
 
     fn is_finished(&mut self) -> Result<bool> {
         let cx = &self.cx;
-        if self.handler_ids().is_empty() && !cx.listeners.is_empty() {
+        if cx.listeners.has_unclaimed() {
             return Err(io::Error::other("the loop listens, but no handler was added").into());
         }
         if cx.conns.foreground() > 0
@@ -140,6 +140,7 @@ impl Loop {
             None => {
                 !cx.inbox.has_handles()
                     && cx.listeners.is_empty()
+                    && cx.watchers.is_empty()
                     && cx.timers.borrow().is_empty()
                     && !self.has_work()
             }
@@ -164,6 +165,9 @@ impl Loop {
             tracing::debug!(loop_index = self.cx.index, "stopping");
             self.cx.drain_until = Some(self.cx.tick() + self.cx.config.drain_timeout);
             self.cx.close_listeners();
+            for relayed in self.cx.conns.select(|conn| conn.is(State::RELAYED)) {
+                self.cx.review(relayed.slot);
+            }
             if self.cx.index == 0 {
                 self.cx.group.broadcast(Self::begin_drain);
             }
@@ -182,7 +186,8 @@ impl Loop {
     fn kill_all(&mut self) {
         for id in self.cx.conns.select(|conn| !conn.is(State::DEAD)) {
             // A reset tells the peer that it has not had everything.
-            let complete = self.cx.conns[id.slot].is(State::FIN_SENT);
+            let ending = self.cx.conns[id.slot].state & (State::FIN_SENT | State::RESET_AFTER);
+            let complete = ending == State::FIN_SENT;
             let how = if complete { Close::Graceful } else { Close::Reset };
             self.cx.kill(id.slot, CloseReason::LoopStopped, how);
         }

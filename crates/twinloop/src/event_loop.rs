@@ -1,4 +1,5 @@
 use std::any::{Any, TypeId};
+use std::convert::Infallible;
 use std::fmt;
 
 use crate::handler::{self, HandlerId, House};
@@ -61,7 +62,7 @@ impl Loop {
     pub(crate) fn from_cx(cx: Cx, fallback: Option<EngineError>) -> Self {
         let (handlers, last_work) = Default::default();
         let mut this = Self { cx, handlers, fallback, failure: None, last_work, over: false };
-        this.add(House::default());
+        this.add_layer(|_| House::default());
         this
     }
 
@@ -73,13 +74,38 @@ impl Loop {
     /// Adds the handler that `make` returns. It is the current handler meanwhile, so `make` can
     /// start its timers and dials.
     pub fn add_with<H: Handler>(&mut self, make: impl FnOnce(&mut Cx) -> H) -> Key<H> {
+        let Ok(key) = self.try_add_with(|cx| Ok::<_, Infallible>(make(cx)));
+        key
+    }
+
+    /// Like [`add_with`](Self::add_with), for a `make` that can fail.
+    pub fn try_add_with<H: Handler, E>(
+        &mut self,
+        make: impl FnOnce(&mut Cx) -> Result<H, E>,
+    ) -> Result<Key<H>, E> {
+        let key = self.install(make)?;
+        self.cx.listeners.claim(key.id);
+        Ok(key)
+    }
+
+    /// Adds a handler that serves others, as a pool does. The [`Builder`]'s listeners go to the
+    /// first handler that is not added this way.
+    pub fn add_layer<H: Handler>(&mut self, make: impl FnOnce(&mut Cx) -> H) -> Key<H> {
+        let Ok(key) = self.install(|cx| Ok::<_, Infallible>(make(cx)));
+        key
+    }
+
+    fn install<H: Handler, E>(
+        &mut self,
+        make: impl FnOnce(&mut Cx) -> Result<H, E>,
+    ) -> Result<Key<H>, E> {
         let id = HandlerId::try_from(self.handlers.len() + 1).expect("too many handlers") - 1;
-        // If `make` panics, what it started must still find a handler.
+        // If `make` fails, the connections that it started must still find a handler.
         self.handlers.push(Box::new(House::default()));
         self.cx.handler_types.push(TypeId::of::<H>());
         self.cx.current = id;
-        self.handlers[usize::from(id)] = Box::new(make(&mut self.cx));
-        Key::new(id)
+        self.handlers[usize::from(id)] = Box::new(make(&mut self.cx)?);
+        Ok(Key::new(id))
     }
 
     /// Calls `run` with a handler now, between turns.

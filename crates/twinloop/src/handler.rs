@@ -13,8 +13,11 @@ pub trait Handler: Any {
     /// Bytes have arrived. What you leave unconsumed comes back with the next bytes.
     ///
     /// Check [`Cx::ready`] between messages and return when it says no: the rest is offered again
-    /// as soon as the connection is ready.
-    fn on_data(&mut self, cx: &mut Cx, conn: ConnId, input: &mut Input);
+    /// as soon as the connection is ready. The default, for a handler that expects no input,
+    /// [rejects](Cx::reject) the connection.
+    fn on_data(&mut self, cx: &mut Cx, conn: ConnId, input: &mut Input) {
+        cx.reject(conn, "the handler takes no input");
+    }
 
     /// A connection was accepted, dialled, adopted or transferred to this handler.
     fn on_open(&mut self, cx: &mut Cx, conn: ConnId) {}
@@ -24,6 +27,10 @@ pub trait Handler: Any {
     fn on_accept(&mut self, cx: &mut Cx, conn: ConnId, listener: &Address) {
         self.on_open(cx, conn);
     }
+
+    /// The handshake of the connection's [transform](Cx::set_transform) is complete. None of its
+    /// input comes before this.
+    fn on_secured(&mut self, cx: &mut Cx, conn: ConnId) {}
 
     /// A dial ended without a connection. No other callback follows. By default it is logged.
     fn on_dial_failed(&mut self, cx: &mut Cx, conn: ConnId, error: Error) {
@@ -45,6 +52,10 @@ pub trait Handler: Any {
     /// The queued output, having passed the high watermark, has fallen to the low one.
     fn on_writable(&mut self, cx: &mut Cx, conn: ConnId) {}
 
+    /// The socket has failed, so nothing more will be sent. Input that had arrived is still offered
+    /// before [`on_close`](Self::on_close), which is why a pause or a link can put that off.
+    fn on_write_failed(&mut self, cx: &mut Cx, conn: ConnId, error: &io::Error) {}
+
     /// The kernel has taken everything that was written.
     fn on_flushed(&mut self, cx: &mut Cx, conn: ConnId) {}
 
@@ -64,7 +75,7 @@ pub trait Handler: Any {
 
     /// The loop is stopping and its listeners are closed. It runs on until its connections have
     /// closed or the drain time is over. By default this handler's connections are
-    /// [finished](Cx::finish).
+    /// [finished](Cx::finish), and its relays go on until they end or fall silent.
     fn on_shutdown(&mut self, cx: &mut Cx) {
         for conn in cx.connections() {
             cx.finish(conn);
@@ -78,7 +89,7 @@ pub(crate) type HandlerId = u16;
 /// The loop's own handler, for refused clients and signals.
 pub(crate) const HOUSE: HandlerId = 0;
 
-/// The first handler that the program adds.
+/// The first of the program's handlers.
 pub(crate) const FIRST: HandlerId = 1;
 
 #[derive(Default)]

@@ -26,6 +26,8 @@ mod buffers;
 mod builder;
 #[cfg(feature = "cli")]
 pub mod cli;
+#[cfg(feature = "codec")]
+pub mod codec;
 mod conn;
 mod cx;
 mod dial;
@@ -34,6 +36,7 @@ mod driver;
 mod endpoint;
 mod error;
 mod event_loop;
+mod foreign;
 mod handler;
 #[cfg(feature = "hyper")]
 pub mod hyper;
@@ -42,6 +45,7 @@ mod listener;
 mod notice;
 #[cfg(feature = "pool")]
 pub mod pool;
+mod relay;
 #[cfg(feature = "signal")]
 mod signal;
 #[cfg(feature = "sim")]
@@ -51,21 +55,32 @@ mod stats;
 pub mod task;
 mod thread;
 mod timer;
+#[cfg(feature = "tls")]
+pub mod tls;
+#[cfg(feature = "udp")]
+pub mod udp;
 
 pub use bytes::Bytes;
 pub use twinloop_engine as engine;
-pub use twinloop_engine::{Address, EngineError, EngineKind, EngineOptions, SocketOptions};
+pub use twinloop_engine::{
+    Address, EngineError, EngineKind, EngineOptions, SocketOptions, activated_sockets,
+};
 
 pub use builder::{Builder, OnPanic, Spread};
-pub use conn::{CloseReason, ConnId, ConnMap, Encoder, Ending, Guard, Input};
+pub use conn::{
+    CloseReason, ConnId, ConnMap, Encoder, Ending, Guard, Input, Leftover, Phase, Transform,
+};
 pub use cx::{ConnInfo, ConnView, Cx, Paused};
 pub use dial::{DialOptions, Resolver};
 pub use endpoint::{Endpoint, ToEndpoint};
 pub use error::{BoxError, Error, Result};
 pub use event_loop::Loop;
+pub use foreign::{FdWatch, Trigger};
 pub use handler::{Handler, Key};
 pub use limits::Limits;
 pub use listener::ListenOptions;
 pub use stats::Stats;
-pub use thread::{Call, Control, Group, LoopHandle, PostError};
+pub use thread::{
+    Call, Control, Group, LoopHandle, PostError, RemoteWriter, WriteError, WriteMode,
+};
 pub use timer::Timer;

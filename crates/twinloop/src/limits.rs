@@ -24,6 +24,8 @@ pub struct Limits {
     pub(crate) idle_timeout: Option<Duration>,
     pub(crate) stall_timeout: Duration,
     pub(crate) linger: Duration,
+    pub(crate) handshake_timeout: Duration,
+    pub(crate) half_closed_timeout: Duration,
 }
 
 impl Default for Limits {
@@ -39,6 +41,8 @@ impl Default for Limits {
             idle_timeout: None,
             stall_timeout: Duration::from_secs(60),
             linger: Duration::from_secs(5),
+            handshake_timeout: Duration::from_secs(10),
+            half_closed_timeout: Duration::from_secs(300),
         }
     }
 }
@@ -96,6 +100,17 @@ impl Limits {
     /// everything. The default is 5 s.
     pub fn linger(self, linger: Duration) -> Self {
         Self { linger, ..self }
+    }
+
+    /// The time for a [transform](crate::Cx::set_transform)'s handshake. The default is 10 s.
+    pub fn handshake_timeout(self, handshake_timeout: Duration) -> Self {
+        Self { handshake_timeout, ..self }
+    }
+
+    /// Ends a [relay](crate::Cx::relay) in which this connection has finished sending, and has
+    /// been sent nothing for this long. The default is 300 s.
+    pub fn half_closed_timeout(self, half_closed_timeout: Duration) -> Self {
+        Self { half_closed_timeout, ..self }
     }
 
     /// The backlog up to which a write needs no checks.

@@ -122,6 +122,16 @@ impl Listeners {
         self.table.is_empty()
     }
 
+    /// Gives the builder's listeners, which the loop's own handler holds at first, to `handler`.
+    pub fn claim(&mut self, handler: HandlerId) {
+        let unclaimed = self.table.values_mut().filter(|listener| listener.handler == HOUSE);
+        unclaimed.for_each(|listener| listener.handler = handler);
+    }
+
+    pub fn has_unclaimed(&self) -> bool {
+        self.table.first_key_value().is_some_and(|(_, first)| first.handler == HOUSE)
+    }
+
     pub fn addresses(&self) -> Vec<Address> {
         self.table.values().map(|listener| listener.address.clone()).collect()
     }

@@ -13,8 +13,12 @@ pub(crate) enum Notice {
     Opened(ConnId),
     /// The connection may have input or its end to offer.
     Resume(ConnId),
+    /// A transform or a relay takes over the input, now that no callback has it.
+    Layered(ConnId),
+    Relayed(ConnId),
     Writable(ConnId),
     Flushed(ConnId),
+    WriteFailed(ConnId, std::io::Error),
     DialFailed(ConnId, Box<Error>),
     /// A guard was dropped.
     Release(ConnId, Effect),

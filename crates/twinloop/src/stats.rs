@@ -28,6 +28,8 @@ pub struct Stats {
     pub bytes_read: u64,
     /// Bytes handed to the kernel.
     pub bytes_written: u64,
+    /// Bytes that relays moved by splice, without copying them.
+    pub bytes_spliced: u64,
     /// Panics in connections' callbacks.
     pub panics: u64,
 }

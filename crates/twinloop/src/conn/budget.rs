@@ -10,7 +10,7 @@ use crate::Cx;
 impl Conn {
     /// About how many bytes closing it would free.
     fn holding(&self) -> usize {
-        let output = if self.is(State::FAILED) { 0 } else { self.backlog };
+        let output = if self.is(State::FAILED) { 0 } else { self.backlog_in_memory() };
         output + self.input.as_ref().map_or(0, |kept| kept.capacity())
     }
 }

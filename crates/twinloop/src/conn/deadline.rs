@@ -20,7 +20,7 @@ pub(crate) struct Watch {
     over_soft_since: Time,
 }
 
-enum Verdict {
+pub(super) enum Verdict {
     LookAgain(Time),
     End(CloseReason, Close),
 }
@@ -46,38 +46,53 @@ impl Cx {
             return;
         }
         let mut next = never;
-        let verdicts = match conn.is(State::DIALLING) {
-            true => {
-                [Verdict::LookAgain(self.advance_dial(slot)), self.judge_soft_limit(&mut watch)]
-            }
-            false => [self.judge_output(&mut watch), self.judge_soft_limit(&mut watch)],
+        let progress = match conn.is(State::DIALLING) {
+            true => Verdict::LookAgain(self.advance_dial(slot)),
+            false => self.judge_output(&mut watch),
         };
+        let verdicts = [progress, self.judge_soft_limit(&mut watch), self.judge_handshake(slot)];
         for verdict in verdicts {
             match verdict {
                 Verdict::LookAgain(at) => next = next.min(at),
                 Verdict::End(reason, how) => return self.kill(slot, reason, how),
             }
         }
-        let idle_at = self.idle_deadline(slot);
-        let idle = idle_at <= self.time;
-        next = if idle { next } else { next.min(idle_at) };
+        let (silent_at, silence) = self.silence_deadline(slot);
+        let silent = silent_at <= self.time;
+        next = if silent { next } else { next.min(silent_at) };
         if next != never && !self.conns[slot].is(State::DEAD) {
             self.conns[slot].watch = Some(self.watches.insert(next, watch).index);
         }
-        if idle {
-            self.close_because(slot, CloseReason::IdleTimeout);
+        match silence {
+            _ if !silent => {}
+            // Nothing is under way, so there is no need to linger as well.
+            CloseReason::Shutdown => self.kill(slot, silence, Close::Graceful),
+            _ => self.close_because(slot, silence),
         }
     }
 
-    fn idle_deadline(&self, slot: Slot) -> Time {
-        let conn = &self.conns[slot];
-        match conn.limits.idle_timeout {
-            Some(timeout) if !conn.is(State::DIALLING | State::CLOSING | State::DEAD) => {
-                let waiting =
-                    conn.is(State::BLOCKED) || (conn.backlog > 0 && !conn.is(State::FAILED));
-                if waiting { self.time + timeout.max(SHORTEST_POLL) } else { conn.active + timeout }
+    /// When the connection will have been silent for too long, and the reason to give then.
+    fn silence_deadline(&self, slot: Slot) -> (Time, CloseReason) {
+        let (conn, limits) = (&self.conns[slot], &self.conns[slot].limits);
+        let relayed = conn.is(State::RELAYED);
+        let timeouts = [
+            (limits.idle_timeout, CloseReason::IdleTimeout),
+            (
+                (relayed && conn.is(State::END_TOLD)).then_some(limits.half_closed_timeout),
+                CloseReason::HalfClosedTimeout,
+            ),
+            ((relayed && self.is_stopping()).then_some(limits.linger), CloseReason::Shutdown),
+        ];
+        let applies = timeouts.into_iter().filter_map(|(timeout, reason)| Some((timeout?, reason)));
+        match applies.min_by_key(|(timeout, _)| *timeout) {
+            Some((timeout, reason)) if !conn.is(State::DIALLING | State::CLOSING | State::DEAD) => {
+                let sending = conn.backlog > 0 && !conn.is(State::FAILED);
+                match sending || conn.is(State::BLOCKED) {
+                    true => (self.time + timeout.max(SHORTEST_POLL), reason),
+                    false => (conn.active + timeout, reason),
+                }
             }
-            _ => Time::NEVER,
+            _ => (Time::NEVER, CloseReason::IdleTimeout),
         }
     }
 
@@ -97,7 +112,9 @@ impl Cx {
     fn judge_output(&mut self, watch: &mut Watch) -> Verdict {
         let (now, conn) = (self.time, &mut self.conns[watch.slot]);
         let lingering = conn.state.contains(State::CLOSING | State::FIN_SENT);
-        let waiting = lingering || conn.released > 0;
+        // Output that waits for a handshake is under that deadline.
+        let sendable = conn.released > 0 && !conn.is(State::HANDSHAKING);
+        let waiting = lingering || sendable || conn.is(State::SENDING);
         conn.state.set(State::WATCHED, waiting);
         if !waiting {
             watch.acknowledged_at = Time::NEVER;
@@ -105,11 +122,14 @@ impl Cx {
         }
 
         let unacknowledged = self.engine.unacknowledged(watch.slot).unwrap_or(0);
-        let acknowledged = conn.bytes_written.wrapping_sub(unacknowledged as u64);
+        let acknowledged = conn.handed_to_kernel().wrapping_sub(unacknowledged as u64);
         if watch.acknowledged_at == Time::NEVER || watch.acknowledged != acknowledged {
             (watch.acknowledged, watch.acknowledged_at) = (acknowledged, now);
         }
         if lingering && unacknowledged == 0 {
+            if conn.is(State::RESET_AFTER) {
+                return Verdict::End(CloseReason::RelayBroken, Close::Reset);
+            }
             return match watch.acknowledged_at + conn.limits.linger {
                 until if until <= now => Verdict::End(CloseReason::LingerTimeout, Close::Graceful),
                 until => Verdict::LookAgain(until),

@@ -38,6 +38,23 @@ pub enum CloseReason {
     /// Reading or writing failed, as after a reset.
     #[error("{0}")]
     Error(io::Error),
+    /// The peer broke the protocol: a transform failed, or [`Cx::reject`](crate::Cx::reject) was
+    /// called.
+    #[error("{0}")]
+    Protocol(io::Error),
+    /// The peer closed without the transform's end marker, such as TLS's close_notify, so the
+    /// input may have been cut short.
+    #[error("the peer closed without ending the session, so its data may be truncated")]
+    Truncated,
+    /// The transform's handshake did not finish in time.
+    #[error("the handshake timed out")]
+    HandshakeTimeout,
+    /// The other side of its relay broke or could not be dialled.
+    #[error("the other side of the relay broke")]
+    RelayBroken,
+    /// Its relay was closed in one direction, and silent in the other for too long.
+    #[error("the half-closed relay was silent for too long")]
+    HalfClosedTimeout,
     /// Nothing was received or sent for the idle timeout.
     #[error("idle for too long")]
     IdleTimeout,

@@ -11,6 +11,7 @@ pub(crate) enum Effect {
     Pause,
     Hold,
     Link { to: ConnId },
+    Watch,
 }
 
 /// A pause, a hold or a link. Dropping it ends that one, and leaves any others in force.
@@ -23,6 +24,10 @@ pub struct Guard {
 }
 
 impl Guard {
+    pub(crate) fn conn(&self) -> ConnId {
+        self.conn
+    }
+
     /// Leaves the effect in force for as long as the connection lasts.
     pub fn detach(mut self) {
         self.notices = None;
@@ -103,6 +108,11 @@ impl Cx {
         })
     }
 
+    /// A guard that ends the watching of a foreign descriptor.
+    pub(crate) fn watch_guard(&self, conn: ConnId) -> Guard {
+        Guard { notices: Some(self.notices.sender()), conn, effect: Effect::Watch }
+    }
+
     fn guard(&mut self, id: ConnId, effect: Effect, apply: impl FnOnce(&mut Conn)) -> Guard {
         let notices = self.conns.get_mut(id).map(apply).map(|()| self.notices.sender());
         if notices.is_some() {
@@ -116,6 +126,7 @@ impl Cx {
         match effect {
             Effect::Pause => conn.pauses -= 1,
             Effect::Hold => conn.holds -= 1,
+            Effect::Watch => return self.abort(id),
             Effect::Link { to } => {
                 if self.conns.get(to).is_some()
                     && let Some(guards) = self.links.forward.get_mut(&(id.slot, to.slot))
@@ -154,7 +165,8 @@ impl Cx {
         let backlog = if conn.is(State::FAILED | State::DEAD) { 0 } else { conn.backlog };
         let (limits, was_congested) = (&conn.limits, conn.is(State::CONGESTED));
         let mark = if was_congested { limits.low_watermark } else { limits.high_watermark };
-        let (congested, over_soft) = (backlog > mark, backlog > limits.soft_output);
+        let (congested, over_soft) =
+            (backlog > mark, backlog.min(conn.backlog_in_memory()) > limits.soft_output);
         if over_soft != conn.is(State::OVER_SOFT) {
             self.conns[slot].state.set(State::OVER_SOFT, over_soft);
             self.review(slot);
@@ -163,6 +175,7 @@ impl Cx {
         if congested != was_congested && was_congested == self.conns[slot].is(State::CONGESTED) {
             let congested = congested && !self.conns[slot].is(State::DEAD);
             self.change_jam(slot, |conn| conn.state.set(State::CONGESTED, congested));
+            self.tell_remote_congestion(slot);
             if was_congested {
                 self.notices.push(Notice::Writable(self.conns.id(slot)));
             }
@@ -190,10 +203,11 @@ impl Cx {
     pub(crate) fn refresh(&mut self, slot: Slot) {
         let id = self.conns.id(slot);
         let conn = &mut self.conns[slot];
-        let waits_for_jobs = conn.is(State::JOBS_FULL | State::FINISHING);
-        let pushed_back = conn.pauses > 0 || conn.is_throttled() || waits_for_jobs;
+        let waiting = State::JOBS_FULL | State::FINISHING | State::RELAY_PENDING;
+        let pushed_back = conn.pauses > 0 || conn.is_throttled() || conn.is(waiting);
         let held = conn.holds > 0;
-        let listening = conn.is(State::ANNOUNCED) && !conn.is(State::CLOSING | State::DEAD);
+        let deaf = State::CLOSING | State::DEAD | State::LAYER_PENDING;
+        let listening = conn.is(State::ANNOUNCED) && !conn.is(deaf);
         let unblocked = match pushed_back || held || !listening {
             true => {
                 conn.raise(State::BLOCKED);
@@ -211,7 +225,9 @@ impl Cx {
         }
 
         let full = held && conn.kept_len() >= conn.limits.max_input;
-        let read = conn.is(State::CLOSING) || !(pushed_back || full);
+        // A handshake needs the peer's answers, whatever waits behind it.
+        let must_read = conn.is(State::CLOSING | State::HANDSHAKING);
+        let read = must_read || !(pushed_back || full || conn.is(State::SPLICING));
         if read != conn.is(State::READING) && !ended && !conn.is(State::DIALLING | State::DEAD) {
             conn.state.set(State::READING, read);
             self.engine.set_reading(slot, read);

@@ -3,9 +3,10 @@
 use std::ops::Deref;
 use std::{fmt, mem};
 
-use super::Slot;
+use super::{ConnId, Slot, State};
 use crate::Cx;
 use crate::buffers::Buffers;
+use crate::notice::Notice;
 
 /// The bytes that a connection has received and its handler has not consumed, as one slice.
 ///
@@ -168,6 +169,30 @@ impl Kept {
 }
 
 impl Cx {
+    /// Puts bytes back in front of the connection's unconsumed input, to be offered again. A
+    /// handler that buffers input itself calls this before a transfer, a relay or a transform.
+    pub fn unread(&mut self, conn: ConnId, bytes: &[u8]) {
+        let Some(state) = self.conns.unless(conn, State::CLOSING | State::DEAD) else { return };
+        if !bytes.is_empty() {
+            state.raise(State::UNOFFERED);
+            let later = state.input.take();
+            self.keep_input(conn.slot, bytes);
+            if let Some(later) = later {
+                self.keep_input(conn.slot, later.bytes());
+                self.recycle_input(later);
+            }
+            self.notices.push(Notice::Resume(conn));
+        }
+    }
+
+    /// Keeps what a handler has left of the bytes that it was offered.
+    pub(crate) fn keep_rest(&mut self, slot: Slot, rest: &[u8], progress: Progress) {
+        // If it has put bytes back, what it knew of the rest no longer holds.
+        let progress =
+            if self.conns[slot].input.is_some() { Progress::default() } else { progress };
+        self.keep_input(slot, rest).progress = progress;
+    }
+
     /// Adds to what a connection keeps.
     pub(crate) fn keep_input(&mut self, slot: Slot, bytes: &[u8]) -> &mut Kept {
         let kept = self.conns[slot].input.get_or_insert_with(|| self.spare_inputs.take());

@@ -8,11 +8,12 @@ use twinloop_engine::{Close, Socket};
 use super::{CloseReason, Conn, ConnId, Peer, Slot, State};
 use crate::handler::HandlerId;
 use crate::notice::Notice;
-use crate::{Address, Cx, Handler, Key, Limits};
+use crate::thread::Collect;
+use crate::{Address, BoxError, Cx, Handler, Key, Limits};
 
 impl Conn {
     /// Records a reason. The first one stands, except that a clean one gives way to a fault.
-    fn blame(&mut self, reason: CloseReason) {
+    pub(crate) fn blame(&mut self, reason: CloseReason) {
         if self.reason.as_ref().is_none_or(|first| first.is_clean() && !reason.is_clean()) {
             self.reason = Some(Box::new(reason));
         }
@@ -61,6 +62,9 @@ impl Cx {
         if conn.watch.is_some() || conn.limits.idle_timeout.is_some() {
             self.review(id.slot);
         }
+        if self.conns[id.slot].is(State::RELAYED) {
+            self.notices.push(Notice::Relayed(id));
+        }
     }
 
     /// Gives the connection to another handler, with its buffered input, queued output and guards.
@@ -89,6 +93,7 @@ impl Cx {
     pub fn shutdown_write(&mut self, conn: ConnId) {
         if let Some(state) = self.conns.unless(conn, State::FIN_QUEUED) {
             state.raise(State::FIN_QUEUED);
+            self.collect_remote(conn.slot, Collect::Last);
             self.blame_clean(conn.slot);
             self.mark_dirty(conn.slot);
         }
@@ -97,13 +102,17 @@ impl Cx {
     /// Closes without losing output: discards input, sends what is queued and then FIN, and waits
     /// for the peer to finish. A dial with nothing queued is cancelled.
     pub fn close(&mut self, conn: ConnId) {
+        self.shutdown_write(conn);
         let Some(state) = self.conns.unless(conn, State::CLOSING | State::DEAD) else { return };
         if state.is(State::DIALLING) && state.backlog == 0 {
             return self.abort(conn);
         }
         state.raise(State::CLOSING);
         let fin_sent = state.is(State::FIN_SENT);
-        self.shutdown_write(conn);
+        if state.is(State::HANDSHAKING) {
+            // With nothing to send, FIN need no longer wait for the handshake.
+            self.mark_dirty(conn.slot);
+        }
         self.discard_input(conn.slot);
         if !self.close_if_finished(conn.slot) {
             self.refresh(conn.slot);
@@ -117,6 +126,16 @@ impl Cx {
     pub fn abort(&mut self, conn: ConnId) {
         if self.conns.get(conn).is_some() {
             self.kill(conn.slot, CloseReason::Aborted, Close::Reset);
+        }
+    }
+
+    /// [Closes](Self::close) because the peer broke the protocol. The connection ends with
+    /// [`CloseReason::Protocol`], and the peer can still read what was written to it.
+    pub fn reject(&mut self, conn: ConnId, why: impl Into<BoxError>) {
+        if self.conns.unless(conn, State::DEAD).is_some() {
+            let error = why.into().downcast().map(|error| *error);
+            let error = error.unwrap_or_else(|why| io::Error::new(io::ErrorKind::InvalidData, why));
+            self.close_because(conn.slot, CloseReason::Protocol(error));
         }
     }
 
@@ -137,7 +156,9 @@ impl Cx {
 
     /// Ends the output, all of which the kernel has taken.
     pub(super) fn send_fin(&mut self, slot: Slot) {
-        if !self.close_if_finished(slot) {
+        if self.conns[slot].is(State::RESET_AFTER) {
+            self.review(slot);
+        } else if !self.close_if_finished(slot) {
             // This fails only after a reset, which reading reports.
             let _ = self.engine.shutdown_write(slot);
             if self.conns[slot].is(State::CLOSING) {
@@ -151,7 +172,8 @@ impl Cx {
         let conn = &self.conns[slot];
         let failed = conn.state.contains(State::FAILED | State::CLOSING);
         let input_done = conn.is(State::INPUT_ENDED) && conn.is(State::CLOSING | State::END_TOLD);
-        let finished = failed || (input_done && conn.is(State::FIN_SENT | State::FAILED));
+        let output_done = conn.is(State::FIN_SENT | State::FAILED) && !conn.is(State::RESET_AFTER);
+        let finished = failed || (input_done && output_done);
         if finished {
             self.kill(
                 slot,
@@ -168,13 +190,18 @@ impl Cx {
         if conn.is(State::DEAD) {
             return;
         }
+        let copy = error.raw_os_error().map_or(error.kind().into(), io::Error::from_raw_os_error);
+        let first = !conn.is(State::FAILED);
         conn.blame(CloseReason::Error(error));
         conn.raise(State::FAILED | State::FIN_QUEUED);
+        self.collect_remote(slot, Collect::Abandon);
         self.discard_queue(slot);
         if !self.close_if_finished(slot) {
             self.check_backlog(slot);
             self.review(slot);
-            self.notices.push(Notice::Resume(self.conns.id(slot)));
+            let id = self.conns.id(slot);
+            first.then(|| self.notices.push(Notice::WriteFailed(id, copy)));
+            self.notices.push(Notice::Resume(id));
         }
     }
 
@@ -198,6 +225,9 @@ impl Cx {
     /// Releases everything that a connection holds but its slot.
     pub(crate) fn bury(&mut self, slot: Slot) {
         self.conns[slot].raise(State::DEAD | State::FIN_QUEUED | State::BLOCKED);
+        self.collect_remote(slot, Collect::Abandon);
+        self.discard_wire(slot);
+        self.watchers.remove(slot);
         self.discard_input(slot);
         self.discard_queue(slot);
         self.unlink_all(slot);

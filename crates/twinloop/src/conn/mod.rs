@@ -13,7 +13,9 @@ mod lifecycle;
 mod map;
 mod output;
 mod queue;
+mod segment;
 mod table;
+mod transform;
 mod write;
 
 use std::net::{SocketAddr, SocketAddrV4};
@@ -31,14 +33,19 @@ pub use self::input::Input;
 pub(crate) use self::input::{Kept, Progress};
 pub use self::map::ConnMap;
 pub use self::queue::Encoder;
+pub(crate) use self::segment::{Segments, Source};
 pub(crate) use self::table::Table;
+pub(crate) use self::transform::Layer;
+pub use self::transform::{Leftover, Phase, Transform};
 use crate::handler::HandlerId;
+use crate::relay::Relay;
+use crate::thread::RemoteWriter;
 use crate::timer::Time;
 use crate::{Address, Limits};
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, PartialEq)]
-    pub(crate) struct State: u32 {
+    pub(crate) struct State: u64 {
         /// The engine has no socket for it yet.
         const DIALLING = 1;
         /// Its handler has had `on_open`.
@@ -87,6 +94,26 @@ bitflags::bitflags! {
         const JOBS_DUE = 1 << 22;
         const JOBS_FULL = 1 << 23;
         const FINISHING = 1 << 24;
+
+        /// Each stands for a field of `Extra`, so that the usual paths need not look there.
+        const REMOTE = 1 << 25;
+        const LAYERED = 1 << 26;
+        const RELAYED = 1 << 27;
+        /// A file or pipe at the front of the output waits for room in the socket.
+        const AWAITS_ROOM = 1 << 28;
+        /// A transform is set, and has yet to take over the input.
+        const LAYER_PENDING = 1 << 29;
+        const HANDSHAKING = 1 << 30;
+        /// The input ended without the transform's end marker.
+        const TRUNCATED = 1 << 31;
+        /// It is relayed, and the other side is not ready for its input yet.
+        const RELAY_PENDING = 1 << 32;
+        /// The relay reads it, instead of the engine.
+        const SPLICING = 1 << 33;
+        /// In place of FIN it is reset, once the peer has acknowledged the output.
+        const RESET_AFTER = 1 << 34;
+        /// It is no connection, but a descriptor that the program watches.
+        const FOREIGN = 1 << 35;
     }
 }
 
@@ -140,9 +167,19 @@ pub(crate) struct Conn {
     pub bytes_written: u64,
     pub peer: Peer,
     pub reason: Option<Box<CloseReason>>,
+    pub extra: Option<Box<Extra>>,
 }
 
-const _: () = assert!(size_of::<Conn>() <= 136);
+const _: () = assert!(size_of::<Conn>() <= 152);
+
+/// What only some connections have.
+#[derive(Default)]
+pub(crate) struct Extra {
+    pub remote: Option<RemoteWriter>,
+    pub layer: Option<Layer>,
+    pub relay: Option<Relay>,
+    pub segments: Segments,
+}
 
 impl Conn {
     pub fn new(handler: HandlerId, limits: Rc<Limits>, state: State, now: Time) -> Self {
@@ -166,6 +203,7 @@ impl Conn {
             bytes_written: 0,
             peer: Peer::Unknown,
             reason: None,
+            extra: None,
         }
     }
 
@@ -189,6 +227,21 @@ impl Conn {
         let was_set = self.is(flag);
         self.state.remove(flag);
         was_set
+    }
+
+    pub fn extra(&mut self) -> &mut Extra {
+        self.extra.get_or_insert_default()
+    }
+
+    /// How many bytes have been written, which is the place in the stream of the next one.
+    pub fn write_offset(&self) -> u64 {
+        self.bytes_written + self.backlog as u64
+    }
+
+    /// The part of the backlog that counts towards the memory limits.
+    #[inline]
+    pub fn backlog_in_memory(&self) -> usize {
+        self.extra.as_ref().map_or(self.backlog, |extra| extra.segments.discount(self.backlog))
     }
 
     /// How many bytes of input wait for the handler.

@@ -5,12 +5,12 @@ use std::{io, mem};
 use twinloop_engine::Batch;
 
 use super::queue::Queue;
-use super::{Conn, ConnId, Slot, State};
+use super::{Conn, ConnId, Segments, Slot, State};
 use crate::Cx;
 use crate::notice::Notice;
 
 /// The most bytes that one connection sends in one turn.
-const SEND_BYTES_PER_TURN: usize = 1 << 20;
+pub(super) const SEND_BYTES_PER_TURN: usize = 1 << 20;
 
 impl Conn {
     /// Lets everything that is queued now go to the kernel.
@@ -32,8 +32,16 @@ impl Cx {
         }
     }
 
+    /// How many times the before-sleep hooks have begun. What was queued at a lower count than
+    /// that of a [`Trigger::Barrier`](crate::Trigger::Barrier) has been vouched for.
+    #[inline]
+    pub fn barriers(&self) -> u64 {
+        self.stats.turns
+    }
+
     /// Marks off the output that the coming hooks vouch for. What they write waits for the next.
     pub(crate) fn seal_output(&mut self) {
+        self.stats.turns += 1;
         mem::swap(&mut self.dirty, &mut self.sealed);
         for &id in &self.sealed {
             if let Some(conn) = self.conns.get_mut(id) {
@@ -52,16 +60,14 @@ impl Cx {
     }
 
     fn send_released(&mut self, id: ConnId) {
-        let busy = State::DIALLING | State::SENDING | State::FAILED | State::DEAD;
-        let Some(conn) = self.conns.unless(id, busy) else { return };
-        if conn.released > 0 {
-            let mut batch = conn.output.take().expect("released bytes are in the queue");
-            batch.limit = conn.released.min(SEND_BYTES_PER_TURN);
-            conn.raise(State::SENDING);
-            self.stats.sends += 1;
-            self.sending.push(id);
-            self.engine.send(id.slot, batch);
-            return;
+        let busy = State::DIALLING | State::SENDING | State::AWAITS_ROOM;
+        let Some(conn) = self.conns.unless(id, busy | State::FAILED | State::DEAD) else { return };
+        let plain = conn.extra.is_none() && !conn.is(State::FOREIGN);
+        let Some(len) = (if plain { Some(conn.released) } else { self.route(id) }) else { return };
+        let conn = &mut self.conns[id.slot];
+        if len > 0 {
+            let batch = conn.output.take().expect("released bytes are in the queue");
+            return self.start_send(id, batch, len);
         }
         if conn.backlog == 0 {
             // An empty write leaves an empty queue.
@@ -71,6 +77,31 @@ impl Cx {
         if conn.is(State::FIN_RELEASED) && conn.raise(State::FIN_SENT) {
             self.send_fin(id.slot);
         }
+    }
+
+    /// How many bytes may go straight from the queue, or `None` if something else has the socket.
+    fn route(&mut self, id: ConnId) -> Option<usize> {
+        let slot = id.slot;
+        if self.conns[slot].is(State::FOREIGN) {
+            self.watchers.past_barrier.push(id);
+            return None;
+        }
+        if self.conns[slot].is(State::REMOTE) && !self.claim_from_remote(slot) {
+            return None;
+        }
+        match self.plain_left(slot) {
+            0 => self.send_transformed(id),
+            plain => self.next_in_memory(slot, true).map(|len| len.min(plain)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn start_send(&mut self, id: ConnId, mut batch: Box<Batch>, len: usize) {
+        batch.limit = len.min(SEND_BYTES_PER_TURN);
+        self.conns[id.slot].raise(State::SENDING);
+        self.stats.sends += 1;
+        self.sending.push(id);
+        self.engine.send(id.slot, batch);
     }
 
     /// Starts the stall clock of each send that has not come straight back.
@@ -84,33 +115,47 @@ impl Cx {
 
     pub(crate) fn on_sent(&mut self, slot: Slot, mut batch: Box<Batch>, result: io::Result<usize>) {
         let len = *result.as_ref().unwrap_or(&0);
+        self.stats.bytes_written += len as u64;
+        let transformed = self.plain_left(slot) == 0;
         let conn = &mut self.conns[slot];
         conn.lower(State::SENDING);
-        conn.backlog -= len;
-        conn.bytes_written += len as u64;
-        conn.active = self.time;
-        self.stats.bytes_written += len as u64;
-        if result.is_err() || conn.is(State::FAILED | State::DEAD) {
-            self.recycle_batch(batch);
-            if let Err(error) = result {
-                self.fail(slot, error);
-            }
-            return;
-        }
-
-        conn.released -= len;
+        let abandoned = result.is_err() || conn.is(State::FAILED | State::DEAD);
         let mut queue = Queue { batch: &mut batch, buffers: &mut self.buffers };
-        if queue.advance(len) {
+        let emptied = queue.advance(len);
+        let rest = if emptied || abandoned {
             self.recycle_batch(batch);
+            None
         } else {
-            if let Some(mut later) = conn.output.take() {
+            if let Some(mut later) = conn.output.take_if(|_| !transformed) {
                 queue.append(&mut later);
                 self.spare_batches.give(later);
             }
-            conn.output = Some(batch);
+            Some(batch)
+        };
+        if transformed {
+            self.on_transformed_sent(slot, len, emptied, rest);
+        } else {
+            if rest.is_some() {
+                self.conns[slot].output = rest;
+            }
+            self.count_sent(slot, len);
         }
+        if let Err(error) = result {
+            self.fail(slot, error);
+        }
+    }
 
-        let conn = &self.conns[slot];
+    /// Takes `len` bytes off the backlog, and follows up on what that changes.
+    #[inline]
+    pub(super) fn count_sent(&mut self, slot: Slot, len: usize) {
+        let conn = &mut self.conns[slot];
+        conn.backlog -= len;
+        conn.bytes_written += len as u64;
+        conn.active = self.time;
+        if conn.is(State::FAILED | State::DEAD) {
+            return;
+        }
+        conn.released -= len;
         let (backlog, released, state) = (conn.backlog, conn.released, conn.state);
         if released > 0 || state.contains(State::FIN_QUEUED) {
             self.mark_dirty(slot);
@@ -121,7 +166,10 @@ impl Cx {
         if released == 0 && state.contains(State::WATCHED) {
             self.review(slot);
         }
-        if backlog == 0 {
+        if backlog == 0 && state.contains(State::REMOTE) {
+            self.yield_to_remote(slot);
+        }
+        if backlog == 0 && len > 0 {
             self.notices.push(Notice::Flushed(self.conns.id(slot)));
         }
     }
@@ -130,12 +178,15 @@ impl Cx {
     pub(super) fn discard_queue(&mut self, slot: Slot) {
         let conn = &mut self.conns[slot];
         conn.released = 0;
+        if let Some(extra) = &mut conn.extra {
+            extra.segments = Segments::default();
+        }
         if let Some(batch) = conn.output.take() {
             self.recycle_batch(batch);
         }
     }
 
-    fn recycle_batch(&mut self, mut batch: Box<Batch>) {
+    pub(super) fn recycle_batch(&mut self, mut batch: Box<Batch>) {
         Queue { batch: &mut batch, buffers: &mut self.buffers }.clear();
         self.spare_batches.give(batch);
     }

@@ -14,7 +14,7 @@ const COPY_BELOW: usize = 2048;
 /// A queue that has been longer than this many parts is not kept for reuse at that size.
 const MAX_SPARE_PARTS: usize = 64;
 
-pub(super) struct Queue<'a> {
+pub(crate) struct Queue<'a> {
     pub batch: &'a mut Batch,
     pub buffers: &'a mut Buffers,
 }
@@ -54,7 +54,20 @@ impl<'a> Queue<'a> {
         if self.batch.tail.len() >= LARGEST {
             self.end_tail();
         }
-        Encoder { start: self.batch.tail.len(), tail: &mut self.batch.tail, buffers: self.buffers }
+        Encoder::new(&mut self.batch.tail, self.buffers)
+    }
+
+    /// Puts a counted buffer ahead of everything that is still to be sent.
+    pub fn prepend(&mut self, bytes: Vec<u8>) {
+        let sent = mem::take(&mut self.batch.skip);
+        match self.batch.parts.front_mut() {
+            None => drop(self.batch.tail.drain(..sent)),
+            Some(Part::Owned(first)) => drop(first.drain(..sent)),
+            Some(Part::Shared(_)) => {
+                debug_assert_eq!(sent, 0, "nothing falls inside a shared part")
+            }
+        }
+        self.batch.parts.push_front(Part::Owned(bytes));
     }
 
     fn push(&mut self, part: Part) {
@@ -116,7 +129,7 @@ impl<'a> Queue<'a> {
     }
 }
 
-/// One write being encoded in a connection's output queue; see [`Cx::write_with`](crate::Cx::write_with).
+/// One write being encoded in place; see [`Cx::write_with`](crate::Cx::write_with).
 ///
 /// It dereferences to the bytes of this write, so a length can be filled in afterwards.
 pub struct Encoder<'a> {
@@ -125,7 +138,17 @@ pub struct Encoder<'a> {
     buffers: &'a mut Buffers,
 }
 
-impl Encoder<'_> {
+impl<'a> Encoder<'a> {
+    pub(super) fn new(tail: &'a mut Vec<u8>, buffers: &'a mut Buffers) -> Self {
+        Self { start: tail.len(), tail, buffers }
+    }
+
+    /// Makes room for `len` more bytes at once.
+    pub fn reserve(&mut self, len: usize) -> &mut Self {
+        self.buffers.reserve(self.tail, len);
+        self
+    }
+
     /// Appends bytes.
     #[inline]
     pub fn put(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {

@@ -6,6 +6,7 @@ use twinloop_engine::Close;
 use super::queue::{Encoder, Queue};
 use super::{CloseReason, ConnId, Slot, State};
 use crate::Cx;
+use crate::thread::Collect;
 
 /// Writing. A write is queued whole, and a turn's writes leave together after the before-sleep
 /// hook.
@@ -19,7 +20,7 @@ impl Cx {
         let bytes = bytes.as_ref();
         // The usual case: not the turn's first write, below every limit, and it fits.
         if let Some(conn) = self.conns.get_mut(conn)
-            && conn.state & (State::DIRTY | State::FIN_QUEUED) == State::DIRTY
+            && conn.state & (State::DIRTY | State::FIN_QUEUED | State::REMOTE) == State::DIRTY
             && conn.backlog + bytes.len() <= conn.limits.calm_output()
             && let Some(batch) = &mut conn.output
             && batch.tail.capacity() - batch.tail.len() >= bytes.len()
@@ -85,14 +86,31 @@ impl Cx {
 
     /// Runs `add`, which returns how many bytes it queued, between the checks of every write.
     #[inline]
-    fn enqueue(&mut self, id: ConnId, add: impl FnOnce(Queue<'_>) -> usize) -> bool {
+    pub(crate) fn enqueue(&mut self, id: ConnId, add: impl FnOnce(Queue<'_>) -> usize) -> bool {
         let Some(conn) = self.conns.unless(id, State::FIN_QUEUED) else { return false };
-        if conn.backlog > conn.limits.max_output {
+        if conn.backlog_in_memory() > conn.limits.max_output {
             self.kill(id.slot, CloseReason::OutputLimit, Close::Reset);
             return false;
         }
-        let batch = conn.output.get_or_insert_with(|| self.spare_batches.take());
-        conn.backlog += add(Queue { batch, buffers: &mut self.buffers });
+        if conn.is(State::REMOTE) {
+            // What other threads wrote earlier goes first.
+            self.collect_remote(id.slot, Collect::BeforeWrite);
+        }
+        let added = add(self.queue(id.slot));
+        self.count_queued(id, added)
+    }
+
+    #[inline]
+    pub(crate) fn queue(&mut self, slot: Slot) -> Queue<'_> {
+        let batch = self.conns[slot].output.get_or_insert_with(|| self.spare_batches.take());
+        Queue { batch, buffers: &mut self.buffers }
+    }
+
+    /// Adds to the backlog, and tells whether the connection has survived that.
+    #[inline]
+    pub(crate) fn count_queued(&mut self, id: ConnId, added: usize) -> bool {
+        let conn = &mut self.conns[id.slot];
+        conn.backlog += added;
         let calm = conn.backlog <= conn.limits.calm_output();
         self.mark_dirty(id.slot);
         if !calm {

@@ -16,9 +16,11 @@ use crate::buffers::{Buffers, Spare};
 use crate::builder::Config;
 use crate::conn::{Kept, Links, State, Table, Watch};
 use crate::dial::Dials;
+use crate::foreign::Watchers;
 use crate::handler::{self, HOUSE, HandlerId};
 use crate::listener::Listeners;
 use crate::notice::{Notice, Notices};
+use crate::relay::Pipes;
 use crate::thread::{Inbox, Jobs, Pools, Shared};
 use crate::timer::{Time, TimerQueue, Timers};
 use crate::{ConnId, Control, Handler, Key, Limits, Stats};
@@ -43,6 +45,8 @@ pub struct Cx {
     pub(crate) listeners: Listeners,
     pub(crate) dials: Dials,
     pub(crate) jobs: Jobs,
+    pub(crate) pipes: Pipes,
+    pub(crate) watchers: Watchers,
     pub(crate) timers: Timers,
     pub(crate) watches: TimerQueue<Watch>,
     epoch: Instant,
@@ -83,6 +87,8 @@ impl Cx {
             listeners: Listeners::new(group.len() > 1),
             dials: Dials::default(),
             jobs: Jobs::default(),
+            pipes: Pipes::default(),
+            watchers: Watchers::default(),
             timers: Timers::default(),
             watches: TimerQueue::default(),
             epoch: engine.now(),
@@ -130,9 +136,9 @@ impl Cx {
         Some(ConnView::new(self, conn))
     }
 
-    /// The current handler's connections and dials, but for those that are closing.
+    /// The current handler's connections and dials, but for those that are closing or relayed.
     pub fn connections(&self) -> Vec<ConnId> {
-        let hidden = State::CLOSING | State::DEAD | State::BACKGROUND;
+        let hidden = State::CLOSING | State::DEAD | State::BACKGROUND | State::RELAYED;
         self.conns.select(|conn| conn.handler == self.current && !conn.is(hidden))
     }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::conn::{Conn, State};
-use crate::{Address, ConnId, Cx, Limits, SocketOptions};
+use crate::{Address, ConnId, Cx, Limits, SocketOptions, Transform};
 
 /// One connection, from [`Cx::conn`].
 #[derive(Debug)]
@@ -86,6 +86,16 @@ impl<'a> ConnView<'a> {
         self.conn().backlog
     }
 
+    /// Bytes read and not yet consumed, apart from any that `on_data` has now.
+    pub fn unconsumed(&self) -> usize {
+        self.conn().kept_len()
+    }
+
+    /// Its transform, if that is a `T`.
+    pub fn transform<T: Transform>(&self) -> Option<&T> {
+        self.conn().extra.as_ref()?.layer.as_ref()?.transform().downcast_ref()
+    }
+
     /// Everything that is known of it.
     pub fn info(&mut self) -> ConnInfo {
         let now = self.cx.tick();
@@ -107,7 +117,8 @@ impl<'a> ConnView<'a> {
             age: now - conn.opened,
             idle: now - conn.active,
             bytes_read: conn.bytes_read,
-            bytes_written: conn.bytes_written,
+            bytes_written: conn.bytes_written
+                + conn.remote().map_or(0, |remote| remote.sent_directly()),
             queued: conn.backlog,
             unconsumed: conn.kept_len(),
             paused: causes.into_iter().find_map(|(holds, cause)| holds.then_some(cause)),

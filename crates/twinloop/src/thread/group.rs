@@ -2,12 +2,12 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::{fmt, mem};
 
 use super::affinity::Cores;
-use super::{Call, Control, Pools, Shared};
+use super::{Call, Control, Pools, Shared, lock};
 use crate::{Address, BoxError, Builder, Cx, Error, Handler, Loop, Result};
 
 /// What each loop of a group is made from.
@@ -91,8 +91,8 @@ impl Builder {
     /// ```no_run
     /// # use twinloop::*;
     /// # struct Data; struct Admin;
-    /// # impl Handler for Data { fn on_data(&mut self, _: &mut Cx, _: ConnId, _: &mut Input) {} }
-    /// # impl Handler for Admin { fn on_data(&mut self, _: &mut Cx, _: ConnId, _: &mut Input) {} }
+    /// # impl Handler for Data {}
+    /// # impl Handler for Admin {}
     /// Builder::new().threads(4).run_with(|lp| {
     ///     let (data, admin) = (lp.add(Data), lp.add(Admin));
     ///     lp.listen(data, "127.0.0.1:7000")?;
@@ -128,7 +128,13 @@ impl Builder {
             let _ = thread.join();
             return Err(outcome.wait().err().unwrap_or(Error::Stopped));
         };
-        Ok(Group { control, addresses, engine_name, outcome: Some(outcome), thread: Some(thread) })
+        Ok(Group {
+            control,
+            addresses,
+            engine_name,
+            outcome: Some(outcome).into(),
+            thread: Some(thread),
+        })
     }
 
     fn run_group(
@@ -148,7 +154,8 @@ pub struct Group {
     control: Control,
     addresses: Vec<Address>,
     engine_name: &'static str,
-    outcome: Option<Call<()>>,
+    /// The lock only makes the group `Sync`.
+    outcome: Mutex<Option<Call<()>>>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -174,8 +181,9 @@ impl Group {
     }
 
     /// [`join`](Self::join) for async programs, on any runtime.
-    pub async fn finished(mut self) -> Result<()> {
-        match self.outcome.take() {
+    pub async fn finished(self) -> Result<()> {
+        let outcome = lock(&self.outcome).take();
+        match outcome {
             Some(outcome) => outcome.await,
             None => Ok(()),
         }

@@ -6,22 +6,27 @@ mod group;
 mod handle;
 mod inbox;
 mod mailbox;
+mod outbox;
 mod pool;
 mod shared;
 mod workers;
+mod writer;
 
 pub use self::control::Control;
 pub use self::group::Group;
 pub use self::handle::{Call, LoopHandle, PostError};
 pub(crate) use self::inbox::Inbox;
+pub(crate) use self::outbox::Collect;
+pub use self::outbox::WriteError;
 pub(crate) use self::pool::Pools;
 pub(crate) use self::shared::{Place, Shared};
 pub(crate) use self::workers::Jobs;
+pub use self::writer::{RemoteWriter, WriteMode};
 
 /// The primitives of the files that the loom tests compile with loom's own.
 mod sync {
-    pub use std::sync::Mutex;
     pub use std::sync::atomic::{AtomicU64, Ordering};
+    pub use std::sync::{Arc, Condvar, Mutex};
     pub use std::thread::yield_now;
 
     pub use crossbeam_queue::SegQueue;

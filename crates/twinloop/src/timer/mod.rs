@@ -86,7 +86,6 @@ impl Cx {
     ///         let greet = move |_: &mut Self, cx: &mut Cx| _ = cx.write(conn, b"hello\n");
     ///         cx.after(Duration::from_secs(1), greet).detach();
     ///     }
-    /// #   fn on_data(&mut self, _: &mut Cx, _: ConnId, _: &mut Input) {}
     /// }
     /// ```
     ///

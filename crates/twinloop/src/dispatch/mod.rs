@@ -1,14 +1,15 @@
 //! Turning events and notices into callbacks.
 
-use std::io;
+mod input;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use twinloop_engine::{Close, Event, Token};
+use twinloop_engine::{Close, Event, Interest, Token};
 
 use crate::conn::{Progress, Slot, State};
 use crate::handler::HandlerId;
 use crate::notice::Notice;
-use crate::{CloseReason, ConnId, Cx, Ending, Error, Handler, Input, Loop, OnPanic};
+use crate::{CloseReason, ConnId, Cx, Ending, Error, Handler, Loop, OnPanic};
 
 impl Loop {
     /// Runs code with a handler as the current one.
@@ -72,7 +73,12 @@ impl Loop {
                     self.announce(conn);
                 }
             }
-            Event::ReadStopped(_) | Event::Ready(..) => {}
+            Event::ReadStopped(slot) => self.cx.on_read_stopped(slot),
+            Event::Ready(slot, interest) if self.cx.conns[slot].is(State::FOREIGN) => {
+                self.trigger(slot, interest.into());
+            }
+            Event::Ready(slot, Interest::Read) => self.cx.on_splice_ready(slot),
+            Event::Ready(slot, Interest::Write) => self.cx.on_room(slot),
         }
     }
 
@@ -89,14 +95,24 @@ impl Loop {
                     self.call(conn.slot, |handler, cx, conn| handler.on_writable(cx, conn));
                 }
             }
+            Notice::WriteFailed(conn, error) => {
+                if attended(conn).is_some_and(|conn| !conn.is(State::DEAD)) {
+                    self.call(conn.slot, |handler, cx, conn| {
+                        handler.on_write_failed(cx, conn, &error)
+                    });
+                }
+            }
             Notice::Resume(conn) => {
                 if attended(conn).is_some() {
                     self.advance_input(conn.slot);
                 }
             }
             Notice::Opened(conn) => self.announce(conn),
+            Notice::Layered(conn) => self.start_layer(conn),
+            Notice::Relayed(conn) => self.cx.start_relay(conn),
             Notice::DialFailed(conn, error) => {
                 self.call(conn.slot, |handler, cx, conn| handler.on_dial_failed(cx, conn, *error));
+                self.cx.end_relay(conn.slot, false);
                 self.cx.forget(conn.slot);
             }
             Notice::Release(conn, effect) => self.cx.release_guard(conn, effect),
@@ -125,103 +141,6 @@ impl Loop {
         self.call(id.slot, tell);
     }
 
-    #[inline]
-    fn on_data(&mut self, slot: Slot, bytes: &[u8]) {
-        self.cx.stats.reads += 1;
-        self.cx.stats.bytes_read += bytes.len() as u64;
-        let conn = &mut self.cx.conns[slot];
-        conn.bytes_read += bytes.len() as u64;
-        conn.active = self.cx.time;
-        if conn.is(State::CLOSING | State::DEAD) {
-            return;
-        }
-        if conn.input.is_some() || conn.is(State::BLOCKED) {
-            conn.raise(State::UNOFFERED);
-            self.cx.keep_input(slot, bytes);
-            self.advance_input(slot);
-            // A held connection may have reached the input limit.
-            self.cx.refresh(slot);
-        } else if let Some((left, progress)) = self.offer(slot, bytes, Progress::default()) {
-            self.cx.keep_input(slot, &bytes[bytes.len() - left..]).progress = progress;
-        } else {
-            return;
-        }
-        self.cx.within_budget();
-    }
-
-    /// Calls `on_data`. Returns how many bytes are left and what is known of them, if there is
-    /// anything to keep.
-    #[inline]
-    fn offer(&mut self, slot: Slot, bytes: &[u8], progress: Progress) -> Option<(usize, Progress)> {
-        self.cx.conns[slot].lower(State::UNOFFERED);
-        let mut input = Input::resume(bytes, progress);
-        self.call(slot, |handler, cx, conn| handler.on_data(cx, conn, &mut input));
-        let (left, progress) = input.finish();
-        let conn = &self.cx.conns[slot];
-        if (left == 0 && progress.need <= 1) || conn.is(State::CLOSING | State::DEAD) {
-            return None;
-        }
-        // A handler that stopped for a pause has not yet had its chance at the rest.
-        let refused = if conn.is(State::BLOCKED | State::UNOFFERED) { 0 } else { left };
-        if refused.max(progress.need) > conn.limits.max_input {
-            self.cx.close_because(slot, CloseReason::InputLimit);
-            return None;
-        }
-        Some((left, progress))
-    }
-
-    /// Offers kept input and then the end of input, as far as pauses allow.
-    fn advance_input(&mut self, slot: Slot) {
-        let conn = &mut self.cx.conns[slot];
-        if !conn.is(State::BLOCKED)
-            && conn.lower(State::UNOFFERED)
-            && let Some(mut kept) = conn.input.take_if(|kept| kept.suffices())
-        {
-            match self.offer(slot, kept.bytes(), kept.progress) {
-                Some((left, progress)) => {
-                    kept.keep_last(left, &mut self.cx.buffers);
-                    kept.progress = progress;
-                    self.cx.conns[slot].input = Some(kept);
-                }
-                None => self.cx.recycle_input(kept),
-            }
-            self.cx.refresh(slot);
-        }
-        if self.cx.conns[slot].is(State::INPUT_ENDED) {
-            self.end_input(slot);
-        }
-    }
-
-    fn end_input(&mut self, slot: Slot) {
-        let conn = &mut self.cx.conns[slot];
-        if conn.is(State::CLOSING | State::DEAD | State::END_TOLD) || !conn.is(State::ANNOUNCED) {
-            self.cx.close_if_finished(slot);
-        } else if conn.is(State::BLOCKED | State::UNOFFERED) {
-            if conn.holds > 0 && conn.is(State::FAILED) {
-                self.cx.close(self.cx.conns.id(slot));
-            } else if conn.holds > 0 && conn.raise(State::HANGUP_TOLD) {
-                self.call(slot, |handler, cx, conn| handler.on_hangup(cx, conn));
-            }
-        } else {
-            conn.raise(State::END_TOLD);
-            if !conn.is(State::FAILED) {
-                let kept = conn.input.take();
-                let rest = kept.as_ref().map_or(&[][..], |kept| kept.bytes());
-                self.call(slot, |handler, cx, conn| handler.on_end(cx, conn, rest));
-                kept.into_iter().for_each(|kept| self.cx.recycle_input(kept));
-            }
-            self.cx.close_if_finished(slot);
-        }
-    }
-
-    fn on_input_ended(&mut self, slot: Slot, result: io::Result<()>) {
-        self.cx.conns[slot].raise(State::INPUT_ENDED);
-        if let Err(error) = result {
-            self.cx.fail(slot, error);
-        }
-        self.advance_input(slot);
-    }
-
     fn on_closed(&mut self, slot: Slot) {
         let id = self.cx.conns.id(slot);
         self.announce(id);
@@ -231,6 +150,7 @@ impl Loop {
         tracing::debug!(conn = %id, %ending, conn.bytes_read, conn.bytes_written, "closed");
         self.cx.stats.closed += u64::from(!conn.is(State::BACKGROUND));
         self.call(slot, |handler, cx, conn| handler.on_close(cx, conn, &ending));
+        self.cx.end_relay(slot, ending.reason.is_clean());
         self.cx.forget(slot);
     }
 }

@@ -1,0 +1,239 @@
+//! UDP. Datagrams are read in batches, and those for one peer leave in one call where the kernel
+//! has GRO and GSO; each is still delivered and sent as itself.
+//!
+//! ```no_run
+//! # use twinloop::{udp::*, *};
+//! struct Echo(Udp);
+//!
+//! impl Echo {
+//!     fn on_datagram(&mut self, cx: &mut Cx, datagram: Datagram<'_>) {
+//!         // With the queue full the reply is dropped, as the network might have done.
+//!         let _ = self.0.reply(cx, &datagram, datagram.bytes);
+//!     }
+//! }
+//! # impl Handler for Echo {}
+//!
+//! let mut lp = Loop::new()?;
+//! lp.try_add_with(|cx| Udp::bind(cx, "127.0.0.1:7000", Echo::on_datagram).map(Echo))?;
+//! lp.run()?;
+//! # Ok::<(), Error>(())
+//! ```
+
+mod queue;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::io::{self, ErrorKind, IoSliceMut};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::rc::{Rc, Weak};
+use std::{array, fmt};
+
+use quinn_udp::{BATCH_SIZE, RecvMeta, UdpSocketState};
+use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery};
+
+use self::queue::{Route, SendQueue};
+use crate::{Cx, Endpoint, Error, FdWatch, Handler, Result, ToEndpoint, Trigger};
+
+/// Room for the largest datagram, or for the most that GRO joins. The odd size spreads the buffers
+/// over the cache's sets.
+const BUFFER_LEN: usize = (64 << 10) + 192;
+
+/// The largest datagram that UDP can carry over IPv4, and over IPv6.
+const MAX_V4: usize = 65_507;
+const MAX_V6: usize = 65_527;
+
+/// One datagram, as it was sent.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Datagram<'a> {
+    /// Its bytes.
+    pub bytes: &'a [u8],
+    /// Who sent it.
+    pub from: SocketAddr,
+    /// Which of this machine's addresses it was sent to.
+    pub to: Option<IpAddr>,
+    /// Whether it was longer than the [limit](Udp::set_max_len), and so is cut short here.
+    pub truncated: bool,
+}
+
+struct Shared {
+    socket: UdpSocket,
+    offloads: UdpSocketState,
+    watch: OnceCell<FdWatch>,
+    queue: RefCell<SendQueue>,
+    max_len: Cell<usize>,
+    max_queued: Cell<usize>,
+    send_errors: Cell<u64>,
+}
+
+/// A UDP socket on a loop. Dropping it closes the socket, with what is still queued.
+pub struct Udp(Rc<Shared>);
+
+impl Udp {
+    /// Binds a socket, whose datagrams go to `on_datagram` with the current handler.
+    ///
+    /// # Panics
+    ///
+    /// If `H` is not the type of the current handler.
+    #[track_caller]
+    pub fn bind<H: Handler>(
+        cx: &mut Cx,
+        on: impl ToEndpoint,
+        on_datagram: impl FnMut(&mut H, &mut Cx, Datagram<'_>) + 'static,
+    ) -> Result<Self> {
+        let endpoint = on.to_endpoint()?;
+        let socket = match &endpoint {
+            Endpoint::Host(host, port) => (&**host, *port).to_socket_addrs().and_then(|found| {
+                let mut found: Vec<_> = found.collect();
+                found.sort_by_key(SocketAddr::is_ipv6);
+                UdpSocket::bind(&found[..])
+            }),
+            Endpoint::Address(address) => match address.as_tcp() {
+                Some(address) => UdpSocket::bind(address),
+                None => Err(io::Error::new(ErrorKind::InvalidInput, "UDP needs an IP address")),
+            },
+        };
+        let socket = socket.map_err(|cause| Error::Listen { endpoint, cause })?;
+        Ok(Self::from_std(cx, socket, on_datagram)?)
+    }
+
+    /// Like [`bind`](Self::bind), for a socket that you have set up, as for multicast.
+    #[track_caller]
+    pub fn from_std<H: Handler>(
+        cx: &mut Cx,
+        socket: UdpSocket,
+        mut on_datagram: impl FnMut(&mut H, &mut Cx, Datagram<'_>) + 'static,
+    ) -> io::Result<Self> {
+        let offloads = UdpSocketState::new((&socket).into())?;
+        allow_fragments(&socket)?;
+        let shared = Rc::new(Shared {
+            socket,
+            offloads,
+            watch: OnceCell::new(),
+            queue: RefCell::default(),
+            max_len: Cell::new(usize::MAX),
+            max_queued: Cell::new(4 << 20),
+            send_errors: Cell::new(0),
+        });
+        let (weak, mut buffers) = (Rc::downgrade(&shared), vec![0; BATCH_SIZE * BUFFER_LEN]);
+        let watch = cx.watch(&shared.socket, move |handler: &mut H, cx, trigger| {
+            match (Weak::upgrade(&weak), trigger) {
+                (None, _) => {}
+                (Some(shared), Trigger::Readable) => {
+                    shared.receive(&mut buffers, |datagram| on_datagram(handler, cx, datagram));
+                    shared.arm(cx, Trigger::Readable);
+                }
+                (Some(shared), _) => shared.flush(cx, trigger),
+            }
+        })?;
+        shared.watch.get_or_init(|| watch).arm(cx, Trigger::Readable);
+        Ok(Self(shared))
+    }
+
+    /// Queues one datagram. Like any output, it leaves after the before-sleep hook.
+    ///
+    /// # Errors
+    ///
+    /// `WouldBlock` if the queue is full, and `InvalidInput` if UDP cannot carry this many bytes.
+    /// A datagram that the system refuses later is counted in [`send_errors`](Self::send_errors).
+    pub fn send_to(&self, cx: &mut Cx, to: SocketAddr, bytes: &[u8]) -> io::Result<()> {
+        self.0.send(cx, Route { to, from: None }, bytes)
+    }
+
+    /// Like [`send_to`](Self::send_to), to the sender of `request` and from the address that it
+    /// used, which matters on a machine with several.
+    pub fn reply(&self, cx: &mut Cx, request: &Datagram<'_>, bytes: &[u8]) -> io::Result<()> {
+        let is_own = |ip: &IpAddr| !ip.is_multicast() && *ip != IpAddr::from([255; 4]);
+        self.0.send(cx, Route { to: request.from, from: request.to.filter(is_own) }, bytes)
+    }
+
+    /// The socket, for its address and options.
+    pub fn socket(&self) -> &UdpSocket {
+        &self.0.socket
+    }
+
+    /// Cuts longer datagrams to `len` bytes, and marks them. By default none is cut.
+    pub fn set_max_len(&self, len: usize) {
+        self.0.max_len.set(len);
+    }
+
+    /// A send that finds more than `bytes` queued is refused. The default is 4 MiB.
+    pub fn set_max_queued(&self, bytes: usize) {
+        self.0.max_queued.set(bytes);
+    }
+
+    /// How many queued datagrams the system has refused, as for want of a route.
+    pub fn send_errors(&self) -> u64 {
+        self.0.send_errors.get()
+    }
+}
+
+/// quinn-udp forbids fragments, as QUIC must; other protocols expect large datagrams to arrive.
+fn allow_fragments(socket: &UdpSocket) -> io::Result<()> {
+    if socket.local_addr()?.is_ipv6() {
+        sockopt::set_ipv6_mtu_discover(socket, Ipv6PathMtuDiscovery::WANT)?;
+    }
+    Ok(sockopt::set_ip_mtu_discover(socket, Ipv4PathMtuDiscovery::WANT)?)
+}
+
+impl Shared {
+    fn arm(&self, cx: &mut Cx, trigger: Trigger) {
+        self.watch.get().into_iter().for_each(|watch| watch.arm(cx, trigger));
+    }
+
+    /// Reads one batch. If more is waiting, the next turn is told so.
+    fn receive(&self, buffers: &mut [u8], mut deliver: impl FnMut(Datagram<'_>)) {
+        let mut chunks = buffers.chunks_mut(BUFFER_LEN);
+        let mut slices: [_; BATCH_SIZE] =
+            array::from_fn(|_| IoSliceMut::new(chunks.next().unwrap_or_default()));
+        let mut metas = [RecvMeta::default(); BATCH_SIZE];
+        // Beside `WouldBlock`, an error is the late report of a datagram that was not delivered.
+        let count = self.offloads.recv((&self.socket).into(), &mut slices, &mut metas).unwrap_or(0);
+        for (meta, slice) in metas.iter().zip(&slices).take(count) {
+            let joined = &slice[..meta.len];
+            let empty = joined.is_empty().then_some(joined);
+            for whole in joined.chunks(meta.stride.max(1)).chain(empty) {
+                let bytes = &whole[..whole.len().min(self.max_len.get())];
+                let truncated = bytes.len() < whole.len();
+                deliver(Datagram { bytes, from: meta.addr, to: meta.dst_ip, truncated });
+            }
+        }
+    }
+
+    fn send(&self, cx: &mut Cx, route: Route, bytes: &[u8]) -> io::Result<()> {
+        let most = if route.to.ip().to_canonical().is_ipv4() { MAX_V4 } else { MAX_V6 };
+        if bytes.len() > most {
+            let message = format!("a datagram of {} bytes is over UDP's {most}", bytes.len());
+            return Err(io::Error::new(ErrorKind::InvalidInput, message));
+        }
+        let mut queue = self.queue.borrow_mut();
+        if queue.weight() > self.max_queued.get() {
+            return Err(Error::Full("UDP send queue").into());
+        }
+        queue.push(route, bytes, self.offloads.max_gso_segments(), cx.barriers());
+        self.arm(cx, Trigger::Barrier);
+        Ok(())
+    }
+
+    fn flush(&self, cx: &mut Cx, trigger: Trigger) {
+        let mut queue = self.queue.borrow_mut();
+        if trigger == Trigger::Barrier {
+            queue.release(cx.barriers());
+        }
+        let send = |transmit: &quinn_udp::Transmit<'_>| {
+            self.offloads.try_send((&self.socket).into(), transmit)
+        };
+        let blocked = queue.flush(send, |to, error| {
+            tracing::debug!(%to, %error, "a datagram was not sent");
+            self.send_errors.set(self.send_errors.get() + 1);
+        });
+        if blocked {
+            self.arm(cx, Trigger::Writable);
+        }
+    }
+}
+
+impl fmt::Debug for Udp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Udp").field(self.socket()).finish()
+    }
+}
