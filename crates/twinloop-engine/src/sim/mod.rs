@@ -1,1 +1,141 @@
-//! The `sim` feature.
+//! An engine with no kernel under it: named hosts, virtual time, and faults drawn from a seed.
+//!
+//! To test handlers, use `twinloop::sim`, which is built on this. A [`Network`] gives each host an
+//! engine and says whose turn is next; [`standalone`] is one host that needs no scheduler.
+
+mod acceptor;
+mod connector;
+mod engine;
+mod faults;
+mod ports;
+mod socket;
+mod stream;
+mod world;
+
+use std::fmt;
+use std::hash::Hasher;
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use self::engine::{Sim, Waiting};
+pub use self::faults::Faults;
+use self::world::World;
+use crate::Engine;
+
+/// The engine of a host that is alone on its network, and can dial itself on loopback.
+///
+/// Its `wait` moves the virtual clock, so a loop runs on it unchanged.
+pub fn standalone(seed: u64, faults: Faults) -> Box<dyn Engine> {
+    let network = Network::new(seed, faults);
+    let host = network.world().boot("standalone");
+    Box::new(Sim::new(network, host, Waiting::MovesClock))
+}
+
+/// One life of a host, from a boot to a crash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct HostId(u32);
+
+/// Hosts, the links between them, and their clock. Clones are the same network.
+///
+/// The `wait` of a host's engine only notes how long it would sleep. The caller asks
+/// [`next`](Self::next) for the host that is due, and has that host take one turn.
+#[derive(Clone)]
+pub struct Network(Arc<Mutex<World>>);
+
+impl Network {
+    /// An empty network at time zero. The same seed and the same calls give the same run.
+    pub fn new(seed: u64, faults: Faults) -> Self {
+        Self(Arc::new(Mutex::new(World::new(seed, faults))))
+    }
+
+    fn world(&self) -> MutexGuard<'_, World> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Starts the host called `name`, crashing it first if it is up. A name keeps its address.
+    pub fn boot(&self, name: &str) -> (HostId, Box<dyn Engine>) {
+        let host = self.world().boot(name);
+        (host, Box::new(Sim::new(self.clone(), host, Waiting::Returns)))
+    }
+
+    /// Cuts a host's power: its sockets vanish, and no peer is told.
+    pub fn crash(&self, host: HostId) {
+        self.world().crash(host);
+    }
+
+    /// The address of `localhost`, or of a host that has been booted.
+    pub fn resolve(&self, name: &str) -> Option<IpAddr> {
+        let own = name.eq_ignore_ascii_case("localhost").then_some(Ipv4Addr::LOCALHOST.into());
+        own.or_else(|| self.world().address_of(name))
+    }
+
+    /// Stops all traffic between two addresses until [`heal`](Self::heal).
+    pub fn partition(&self, a: IpAddr, b: IpAddr) {
+        self.world().cut(a, b, Duration::MAX);
+    }
+
+    /// Lets traffic pass again. What was held up arrives.
+    pub fn heal(&self, a: IpAddr, b: IpAddr) {
+        self.world().heal(a, b);
+    }
+
+    /// The faults in force.
+    pub fn faults(&self) -> Faults {
+        self.world().faults.clone()
+    }
+
+    /// Changes the faults from now on.
+    pub fn set_faults(&self, faults: Faults) {
+        self.world().faults = faults;
+    }
+
+    /// Moves the clock until a host is due for a turn, and returns that host. `None` means that
+    /// none is due by the time `until`, and leaves the clock at the last thing that happened.
+    pub fn next(&self, until: Duration) -> Option<HostId> {
+        self.world().next_host(until)
+    }
+
+    /// Moves the clock on to `time`, whatever is due before it.
+    pub fn skip_to(&self, time: Duration) {
+        let mut world = self.world();
+        world.now = world.now.max(time);
+    }
+
+    /// Makes a host due after `delay` at the latest.
+    pub fn wake(&self, host: HostId, delay: Duration) {
+        self.world().wake(host, delay);
+    }
+
+    /// Lets a host rest that has ended its turn without calling `wait`.
+    pub fn park(&self, host: HostId) {
+        self.world().park(host);
+    }
+
+    /// The virtual time since the start.
+    pub fn elapsed(&self) -> Duration {
+        self.world().now
+    }
+
+    /// A number drawn from the seed.
+    pub fn random(&self) -> u64 {
+        self.world().rng.u64(..)
+    }
+
+    /// A hash of every event so far: its time, host, token, kind and size.
+    pub fn trace(&self) -> u64 {
+        self.world().trace.finish()
+    }
+
+    /// How many sockets and listeners the hosts hold open.
+    pub fn descriptors(&self) -> usize {
+        let world = self.world();
+        world.ends.values().filter(|end| !end.orphaned).count() + world.ports.len()
+    }
+}
+
+impl fmt::Debug for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Network").field("elapsed", &self.elapsed()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,240 @@
+//! One host's engine: its turns, its waker and its offloaded work.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::hash::Hash;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
+use std::task::{Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+use std::{io, mem};
+
+use super::socket::Slot;
+use super::stream::EndId;
+use super::world::NEVER;
+use super::{HostId, Network};
+use crate::table::Table;
+use crate::{Close, Engine, Event, Token, Work};
+
+/// The virtual time of one turn. Turns that bring no event take more and more, up to
+/// `MAX_IDLE_TURNS` times this, so that a loop that never sleeps cannot hold up the clock.
+const TURN: Duration = Duration::from_micros(1);
+const MAX_IDLE_TURNS: u32 = 1000;
+
+/// A listener, an attempt or a socket that may have something to report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Task {
+    Accept(Token),
+    Connect(Token),
+    Socket(Token),
+}
+
+/// What `wait` does when there is nothing to report.
+#[derive(PartialEq)]
+pub(super) enum Waiting {
+    Returns,
+    MovesClock,
+}
+
+/// A host's waker.
+#[derive(Default)]
+pub(super) struct Bell {
+    rung: AtomicBool,
+    sleeper: OnceLock<Thread>,
+}
+
+impl Bell {
+    pub fn has_rung(&self) -> bool {
+        self.rung.load(SeqCst)
+    }
+
+    pub fn take(&self) -> bool {
+        self.rung.swap(false, SeqCst)
+    }
+
+    /// Really sleeps: only another thread can make anything happen now.
+    fn sleep(&self) {
+        self.sleeper.get_or_init(thread::current);
+        std::sync::atomic::fence(SeqCst);
+        while !self.has_rung() {
+            thread::park();
+        }
+    }
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.rung.store(true, SeqCst);
+        std::sync::atomic::fence(SeqCst);
+        self.sleeper.get().into_iter().for_each(Thread::unpark);
+    }
+}
+
+pub(super) struct Sim {
+    pub network: Network,
+    pub host: HostId,
+    waiting: Waiting,
+    bell: Arc<Bell>,
+    pub attempts: Table<EndId>,
+    pub sockets: Table<Slot>,
+    /// Sockets whose send has not been tried yet.
+    pub unsubmitted: Vec<Token>,
+    pub spare_buffer: Vec<u8>,
+    /// Events that are known already. They go out before any task is looked at.
+    pub events: VecDeque<Event>,
+    /// Tasks of this turn, and those of the next that the engine has set itself.
+    tasks: Vec<Task>,
+    pub later: BTreeSet<Task>,
+    jobs: BTreeMap<(Duration, u64), Work>,
+    idle_turns: u32,
+}
+
+impl Sim {
+    pub fn new(network: Network, host: HostId, waiting: Waiting) -> Self {
+        let bell = network.world().hosts[&host].bell.clone();
+        Self {
+            network,
+            host,
+            waiting,
+            bell,
+            attempts: Table::default(),
+            sockets: Table::default(),
+            unsubmitted: Vec::new(),
+            spare_buffer: Vec::new(),
+            events: VecDeque::new(),
+            tasks: Vec::new(),
+            later: BTreeSet::new(),
+            jobs: BTreeMap::new(),
+            idle_turns: 0,
+        }
+    }
+
+    pub fn races(&self) -> bool {
+        self.network.world().chance(|faults| faults.races)
+    }
+
+    /// Runs the jobs that are due, and returns when the next one is.
+    fn run_jobs(&mut self) -> Duration {
+        let now = self.network.elapsed();
+        if !self.network.world().hosts.contains_key(&self.host) {
+            self.jobs.clear();
+        }
+        while let Some(job) = self.jobs.first_entry().filter(|job| job.key().0 <= now) {
+            job.remove()();
+        }
+        self.jobs.keys().next().map_or(NEVER, |(at, _)| *at)
+    }
+
+    /// Gathers this turn's tasks and sets the time of the next. Tells whether the host sleeps.
+    fn begin_turn(&mut self, deadline: Duration) -> bool {
+        let deadline = deadline.min(self.run_jobs());
+        let mut world = self.network.world();
+        if let Some(host) = world.hosts.get_mut(&self.host) {
+            self.later.append(&mut host.tasks);
+        }
+        self.later.extend(self.tasks.drain(..));
+        self.tasks.extend(mem::take(&mut self.later));
+        world.rng.shuffle(&mut self.tasks);
+
+        let busy = self.bell.take() || !self.events.is_empty() || !self.tasks.is_empty();
+        let sleeps = !busy && deadline > world.now;
+        self.idle_turns = if sleeps { 0 } else { MAX_IDLE_TURNS.min(self.idle_turns + 1) };
+        let alarm = if sleeps { deadline } else { world.now + TURN * self.idle_turns };
+        world.set_alarm(self.host, alarm);
+        sleeps
+    }
+
+    fn record(&mut self, event: &Event) {
+        let size = |result: Result<usize, &io::Error>| result.map_err(io::Error::kind);
+        let (kind, id, size) = match event {
+            Event::Accepted(id, ..) => ("accepted", id, Ok(0)),
+            Event::AcceptFailed(id, error) => ("accept failed", id, size(Err(error))),
+            Event::Connected(id, result) => ("connected", id, size(result.as_ref().map(|_| 0))),
+            Event::Data(id, bytes) => ("data", id, Ok(bytes.len())),
+            Event::InputEnded(id, result) => ("input ended", id, size(result.as_ref().map(|_| 0))),
+            Event::ReadStopped(id) => ("read stopped", id, Ok(0)),
+            Event::Sent(id, _, result) => ("sent", id, size(result.as_ref().copied())),
+            Event::Ready(id, interest) => ("ready", id, Ok(*interest as usize)),
+            Event::Closed(id) => ("closed", id, Ok(0)),
+        };
+        let mut world = self.network.world();
+        let time = world.now;
+        (time, self.host, kind, id, size).hash(&mut world.trace);
+        drop(world);
+        tracing::trace!(?time, host = self.host.0, token = id.0, ?size, "{kind}");
+        self.idle_turns = 0;
+    }
+}
+
+impl Engine for Sim {
+    fn name(&self) -> &'static str {
+        "sim"
+    }
+
+    fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        self.submit();
+        let deadline = self.network.elapsed().saturating_add(timeout.unwrap_or(NEVER));
+        let sleeps = self.begin_turn(deadline);
+        if self.waiting == Waiting::MovesClock {
+            if self.network.next(NEVER).is_none() {
+                self.bell.sleep();
+            }
+            if sleeps {
+                self.begin_turn(deadline);
+            }
+        }
+        Ok(())
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        while self.events.is_empty() {
+            match self.tasks.pop()? {
+                Task::Accept(id) => self.accept(id),
+                Task::Connect(id) => self.finish_connect(id),
+                Task::Socket(id) => self.serve(id),
+            }
+        }
+        self.events.pop_front().inspect(|event| self.record(event))
+    }
+
+    fn submit(&mut self) {
+        while let Some(id) = self.unsubmitted.pop() {
+            self.try_send(id);
+        }
+    }
+
+    fn now(&self) -> Instant {
+        let world = self.network.world();
+        world.epoch + world.now
+    }
+
+    fn waker(&self) -> Waker {
+        self.bell.clone().into()
+    }
+
+    fn offload(&mut self, work: Work) -> Option<Work> {
+        let mut world = self.network.world();
+        self.jobs.insert((world.arrival(), world.serial()), work);
+        // The alarm may have been set already, for later than this job.
+        self.bell.rung.store(true, SeqCst);
+        None
+    }
+
+    fn random(&mut self) -> u64 {
+        self.network.random()
+    }
+}
+
+impl Drop for Sim {
+    fn drop(&mut self) {
+        let mut world = self.network.world();
+        world.unbind(self.host, |_| true);
+        let held =
+            world.ends.iter().filter(|(_, end)| end.host == self.host && end.owner.is_some());
+        for end in Vec::from_iter(held.map(|(id, _)| *id)) {
+            world.close(end, Close::Graceful);
+        }
+        world.park(self.host);
+    }
+}

@@ -1,0 +1,223 @@
+//! Giving each host's loop its turns.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell, RefMut};
+use std::fmt::Display;
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use twinloop_engine::sim::{Faults, HostId, Network};
+
+use crate::{BoxError, Builder, Error, Loop, OnPanic};
+
+/// The longest that a host stays down after a crash that the seed chose.
+const LONGEST_OUTAGE_MILLIS: u64 = 2000;
+
+/// Makes a host's loop, and whatever its set-up returns, from a way to build loops.
+pub(super) type Boot = Box<dyn Fn(Builder, Build<'_>) -> Result<(Loop, Box<dyn Any>), BoxError>>;
+type Build<'a> = Box<dyn FnOnce(Builder) -> crate::Result<Loop> + 'a>;
+
+pub(super) struct Process {
+    pub lp: Loop,
+    pub value: Box<dyn Any>,
+    /// Whether `Loop::run` would have returned.
+    pub finished: bool,
+}
+
+pub(super) struct Machine {
+    pub name: String,
+    boot: Boot,
+    /// Set while it is up.
+    pub id: Cell<Option<HostId>>,
+    process: RefCell<Option<Process>>,
+    pub crash_chance: Cell<f64>,
+    restart_at: Cell<Option<Duration>>,
+    /// Its loop's error. Unless the test is waiting for that, it fails the test.
+    pub error: Cell<Option<Error>>,
+}
+
+impl Machine {
+    #[track_caller]
+    pub fn process(&self) -> RefMut<'_, Option<Process>> {
+        let Ok(process) = self.process.try_borrow_mut() else {
+            panic!("host {} is in use: a handler or `with` cannot drive the simulation", self.name);
+        };
+        process
+    }
+}
+
+pub(super) struct Scheduler {
+    pub network: Network,
+    pub patience: Cell<Duration>,
+    machines: RefCell<Vec<Rc<Machine>>>,
+    /// Whether the condition of a wait is being asked.
+    polling: Cell<bool>,
+}
+
+impl Scheduler {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            network: Network::new(seed, Faults::lossless(seed)),
+            patience: Duration::from_secs(3600).into(),
+            machines: RefCell::default(),
+            polling: Cell::default(),
+        }
+    }
+
+    pub fn rng(&self) -> Rng {
+        Rng::with_seed(self.network.random())
+    }
+
+    fn find(&self, wanted: impl Fn(&Machine) -> bool) -> Option<Rc<Machine>> {
+        self.machines.borrow().iter().find(|machine| wanted(machine)).cloned()
+    }
+
+    #[track_caller]
+    pub fn add(&self, name: &str, boot: Boot) -> Rc<Machine> {
+        assert!(self.network.resolve(name).is_none(), "the host name {name:?} is taken");
+        let (id, process, crash_chance, restart_at, error) = Default::default();
+        let machine = Rc::new(Machine {
+            name: name.into(),
+            boot,
+            id,
+            process,
+            crash_chance,
+            restart_at,
+            error,
+        });
+        self.machines.borrow_mut().push(machine.clone());
+        self.restart(&machine);
+        machine
+    }
+
+    #[track_caller]
+    pub fn restart(&self, machine: &Machine) {
+        self.crash(machine);
+        let (id, engine) = self.network.boot(&machine.name);
+        let network = self.network.clone();
+        let resolve = move |name: &str, port| match network.resolve(name) {
+            Some(ip) => Ok(vec![SocketAddr::new(ip, port)]),
+            None => Err(io::Error::new(io::ErrorKind::NotFound, "no simulated host has this name")),
+        };
+        let build = Box::new(|builder: Builder| builder.resolver(resolve).build_on(engine));
+        match (machine.boot)(Builder::new().on_panic(OnPanic::StopLoop), build) {
+            Ok((lp, value)) => *machine.process() = Some(Process { lp, value, finished: false }),
+            Err(error) => panic!("host {} did not start: {error}", machine.name),
+        }
+        machine.id.set(Some(id));
+    }
+
+    #[track_caller]
+    pub fn crash(&self, machine: &Machine) {
+        machine.restart_at.set(None);
+        // Off the network first, so that nothing comes of the loop's close callbacks.
+        machine.id.take().into_iter().for_each(|id| self.network.crash(id));
+        let _process = machine.process().take();
+    }
+
+    /// Gives a turn to a host whose loop the test has used.
+    pub fn wake(&self, machine: &Machine) {
+        // A condition that did so after every turn would otherwise stop the clock.
+        let delay = Duration::from_millis(self.polling.get().into());
+        machine.id.get().into_iter().for_each(|id| self.network.wake(id, delay));
+        machine.process().iter_mut().for_each(|process| process.finished = false);
+    }
+
+    /// Also frees the handlers that hold a `Host`, and through it this scheduler.
+    pub fn crash_all(&self) {
+        self.machines.take().iter().for_each(|machine| self.crash(machine));
+    }
+
+    /// Gives one host a turn or a restart, unless none is due by the time `until`.
+    #[track_caller]
+    fn step(&self, until: Duration) -> bool {
+        let restart = self.machines.borrow().iter().filter_map(|m| m.restart_at.get()).min();
+        let restart = restart.filter(|at| *at <= until);
+        if let Some(id) = self.network.next(restart.unwrap_or(until)) {
+            match self.find(|machine| machine.id.get() == Some(id)) {
+                Some(machine) => self.turn(&machine, id),
+                None => self.network.park(id),
+            }
+        } else if let Some(at) = restart
+            && let Some(machine) = self.find(|machine| machine.restart_at.get() == restart)
+        {
+            self.network.skip_to(at);
+            self.restart(&machine);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    #[track_caller]
+    fn turn(&self, machine: &Machine, id: HostId) {
+        if let Some(process) = &mut *machine.process() {
+            let outcome = process.lp.turn(None);
+            process.finished = !matches!(outcome, Ok(true));
+            machine.error.set(outcome.err());
+            if process.finished {
+                return self.network.park(id);
+            }
+        }
+        if machine.crash_chance.get() > 0.0 && self.rng().f64() < machine.crash_chance.get() {
+            self.crash(machine);
+            let outage = Duration::from_millis(self.rng().u64(..=LONGEST_OUTAGE_MILLIS));
+            machine.restart_at.set(Some(self.network.elapsed() + outage));
+        }
+    }
+
+    /// Steps until `poll` has an answer, or nothing is due by the time `until`.
+    #[track_caller]
+    fn run<T>(&self, until: Duration, mut poll: impl FnMut() -> Option<T>) -> Option<T> {
+        loop {
+            self.polling.set(true);
+            let answer = poll();
+            self.polling.set(false);
+            for machine in self.machines.borrow().iter() {
+                if let Some(error) = machine.error.take() {
+                    panic!("host {} failed: {error}", machine.name);
+                }
+            }
+            if answer.is_some() || !self.step(until) {
+                return answer;
+            }
+        }
+    }
+
+    fn after(&self, time: Duration) -> Duration {
+        // `Instant` cannot go much further on every system.
+        const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+        self.network.elapsed() + time.min(CENTURY)
+    }
+
+    #[track_caller]
+    pub fn run_for(&self, time: Duration) {
+        let until = self.after(time);
+        self.run(until, || None::<()>);
+        self.network.skip_to(until);
+    }
+
+    #[track_caller]
+    pub fn run_to_rest(&self) {
+        let patience = self.patience.get();
+        self.run(self.after(patience), || None::<()>);
+        assert!(
+            !self.step(Duration::MAX),
+            "the hosts are still busy after {patience:?}: with a repeating timer, use `run_for` or \
+             `run_until`"
+        );
+    }
+
+    #[track_caller]
+    pub fn wait_for<T>(&self, what: &dyn Display, poll: impl FnMut() -> Option<T>) -> T {
+        let patience = self.patience.get();
+        match self.run(self.after(patience), poll) {
+            Some(answer) => answer,
+            None if self.step(Duration::MAX) => panic!("waited {patience:?} in vain for {what}"),
+            None => panic!("nothing more can happen, and the test still waits for {what}"),
+        }
+    }
+}
