@@ -307,7 +307,7 @@ impl Builder {
 
     pub(crate) fn report_ready(&self, lp: &Loop) {
         if let Some(report) = &self.on_listening {
-            lp.addresses().iter().for_each(|address| report(address, lp.engine_name()));
+            lp.cx.group_addresses().iter().for_each(|address| report(address, lp.engine_name()));
         }
     }
 }

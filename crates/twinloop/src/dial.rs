@@ -108,6 +108,9 @@ impl Cx {
     ///
     /// Either `on_open` or `on_dial_failed` follows, the latter for a bad address too. A dialled
     /// connection is never stopped by its own backlog: see [`link`](Self::link).
+    ///
+    /// Once the loop has ended, as in the callbacks that a drop causes, the id is stale from the
+    /// start and nothing follows.
     pub fn dial(&mut self, to: impl ToEndpoint) -> ConnId {
         self.dial_with(to, DialOptions::new())
     }
@@ -118,6 +121,7 @@ impl Cx {
         let limits = options.limits.take().map_or_else(|| self.limits.clone(), Rc::new);
         let id = self.conns.insert(Conn::new(self.current, limits, State::DIALLING, now));
         match to.to_endpoint() {
+            _ if self.over => self.forget(id.slot),
             Ok(endpoint) => self.start_dial(id, endpoint, options),
             Err(error) => self.report_dial(id.slot, error),
         }

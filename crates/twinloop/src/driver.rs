@@ -33,7 +33,7 @@ impl Loop {
     ///
     /// A loop that merely ran out of work can be given more; one that stopped or failed is over.
     pub fn turn(&mut self, max_wait: Option<Duration>) -> Result<bool> {
-        if self.over {
+        if self.cx.over {
             return Ok(false);
         }
         let outcome = catch_unwind(AssertUnwindSafe(|| self.take_turn(max_wait)));
@@ -73,7 +73,7 @@ impl Loop {
         self.cx.watch_blocked_sends();
         self.run_messages();
         self.run_timers();
-        Ok(true)
+        self.check_failure().map(|()| true)
     }
 
     fn handler_ids(&self) -> std::ops::Range<HandlerId> {
@@ -102,9 +102,6 @@ impl Loop {
         if self.cx.listeners.retry_at <= now {
             self.cx.resume_accepting();
         }
-        if self.cx.drain_until.is_some_and(|until| until <= now) {
-            self.kill_all();
-        }
     }
 
     fn next_deadline(&mut self) -> Time {
@@ -125,16 +122,14 @@ impl Loop {
         if cx.listeners.has_unclaimed() {
             return Err(io::Error::other("the loop listens, but no handler was added").into());
         }
-        if cx.conns.foreground() > 0
-            || (cx.jobs.running() && cx.drain_until.is_none_or(|at| cx.time < at))
-        {
-            return Ok(false);
-        }
+        let busy = cx.conns.foreground() > 0 || cx.jobs.running();
         Ok(match cx.drain_until {
-            Some(until) => {
+            Some(until) if until <= cx.time => true,
+            _ if busy => false,
+            Some(_) => {
                 // The posts that were accepted still run.
                 cx.inbox.mailbox.refuse_posts();
-                until <= cx.time || !self.has_work()
+                !self.has_work()
             }
             // Handles first: what the last one posted is then sure to be seen.
             None => {
@@ -183,27 +178,22 @@ impl Loop {
         self.cx.drain_until = Some(self.cx.time);
     }
 
-    fn kill_all(&mut self) {
-        for id in self.cx.conns.select(|conn| !conn.is(State::DEAD)) {
-            // A reset tells the peer that it has not had everything.
-            let ending = self.cx.conns[id.slot].state & (State::FIN_SENT | State::RESET_AFTER);
-            let complete = ending == State::FIN_SENT;
-            let how = if complete { Close::Graceful } else { Close::Reset };
-            self.cx.kill(id.slot, CloseReason::LoopStopped, how);
-        }
-    }
-
     /// Ends every connection, with its last callback. No hook runs, so nothing more is sent.
     pub(crate) fn tear_down(&mut self) {
-        if mem::replace(&mut self.over, true) {
+        if mem::replace(&mut self.cx.over, true) {
             return;
         }
         self.cx.drain_until = Some(self.cx.tick());
         self.cx.close_listeners();
         self.cx.inbox.mailbox.close();
         self.cx.cancel_timers();
+        for id in self.cx.conns.select(|conn| !conn.is(State::DEAD)) {
+            // A reset tells the peer that it has not had everything.
+            let ending = self.cx.conns[id.slot].state & (State::FIN_SENT | State::RESET_AFTER);
+            let how = if ending == State::FIN_SENT { Close::Graceful } else { Close::Reset };
+            self.cx.kill(id.slot, CloseReason::LoopStopped, how);
+        }
         while !self.cx.conns.is_empty() {
-            self.kill_all();
             while let Some(notice) = self.cx.notices.pop() {
                 if let Notice::DialFailed(..) = notice {
                     self.on_notice(notice);
@@ -216,6 +206,5 @@ impl Loop {
                 self.on_event(event);
             }
         }
-        self.cx.close_listeners();
     }
 }

@@ -50,7 +50,6 @@ pub struct Loop {
     pub(crate) failure: Option<Error>,
     /// When the last event or message came, for busy polling.
     pub(crate) last_work: Time,
-    pub(crate) over: bool,
 }
 
 impl Loop {
@@ -61,7 +60,7 @@ impl Loop {
 
     pub(crate) fn from_cx(cx: Cx, fallback: Option<EngineError>) -> Self {
         let (handlers, last_work) = Default::default();
-        let mut this = Self { cx, handlers, fallback, failure: None, last_work, over: false };
+        let mut this = Self { cx, handlers, fallback, failure: None, last_work };
         this.add_layer(|_| House::default());
         this
     }

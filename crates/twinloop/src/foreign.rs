@@ -90,7 +90,7 @@ impl Cx {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
         let duplicate = Socket::Os(descriptor.as_fd().try_clone_to_owned()?.into());
-        self.engine.adopt(self.conns.next_slot(), duplicate, &Address::Unix("".into()))?;
+        self.hand_to_engine(duplicate, &Address::Unix("".into()))?;
         let state = State::BACKGROUND | State::FOREIGN;
         let id = self.conns.insert(Conn::new(HOUSE, self.limits.clone(), state, self.time));
         let run: Callback = Box::new(move |h, cx, trigger| run(handler::downcast(h), cx, trigger));

@@ -85,7 +85,7 @@ impl Limits {
     }
 
     /// Closes a connection that has neither received nor sent for this long. One that is paused,
-    /// held or has output queued is not idle. Off by default.
+    /// held, or has output queued or results due is not idle. Off by default.
     pub fn idle_timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
         Self { idle_timeout: timeout.into(), ..self }
     }

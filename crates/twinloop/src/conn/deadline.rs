@@ -87,7 +87,7 @@ impl Cx {
         match applies.min_by_key(|(timeout, _)| *timeout) {
             Some((timeout, reason)) if !conn.is(State::DIALLING | State::CLOSING | State::DEAD) => {
                 let sending = conn.backlog > 0 && !conn.is(State::FAILED);
-                match sending || conn.is(State::BLOCKED) {
+                match sending || conn.is(State::BLOCKED | State::JOBS_DUE) {
                     true => (self.time + timeout.max(SHORTEST_POLL), reason),
                     false => (conn.active + timeout, reason),
                 }

@@ -9,7 +9,7 @@ use super::{CloseReason, Conn, ConnId, Peer, Slot, State};
 use crate::handler::HandlerId;
 use crate::notice::Notice;
 use crate::thread::Collect;
-use crate::{Address, BoxError, Cx, Handler, Key, Limits};
+use crate::{Address, BoxError, Cx, Error, Handler, Key, Limits};
 
 impl Conn {
     /// Records a reason. The first one stands, except that a clean one gives way to a fault.
@@ -46,10 +46,18 @@ impl Cx {
         socket: Socket,
         peer: Address,
     ) -> io::Result<ConnId> {
-        self.engine.adopt(self.conns.next_slot(), socket, &peer)?;
+        self.hand_to_engine(socket, &peer)?;
         let id = self.conns.insert(Conn::new(handler, limits, state, self.time));
         self.connected(id, peer);
         Ok(id)
+    }
+
+    /// Gives the engine the socket of the connection that is about to be inserted.
+    pub(crate) fn hand_to_engine(&mut self, socket: Socket, peer: &Address) -> io::Result<()> {
+        if self.over {
+            return Err(Error::Stopped.into());
+        }
+        self.engine.adopt(self.conns.next_slot(), socket, peer)
     }
 
     /// Completes a connection whose socket the engine has adopted.

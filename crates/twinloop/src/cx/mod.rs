@@ -56,6 +56,8 @@ pub struct Cx {
     pub(crate) current: HandlerId,
     /// When the drain ends, once the loop is stopping.
     pub(crate) drain_until: Option<Time>,
+    /// Whether the loop has ended, or is giving its last callbacks.
+    pub(crate) over: bool,
     pub(crate) stats: Stats,
     pub(crate) config: Config,
     /// The limits of connections that have none of their own.
@@ -96,6 +98,7 @@ impl Cx {
             handler_types: Vec::new(),
             current: HOUSE,
             drain_until: None,
+            over: false,
             stats: Stats::default(),
             limits: Rc::new(config.limits.clone()),
             inbox: Inbox::new(group.mailbox(index), engine.waker()),

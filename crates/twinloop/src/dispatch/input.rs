@@ -156,6 +156,10 @@ impl Loop {
                 let kept = conn.input.take();
                 let rest = kept.as_ref().map_or(&[][..], |kept| kept.bytes());
                 self.call(slot, |handler, cx, conn| handler.on_end(cx, conn, rest));
+                // A transfer or a relay has made the end untold, and takes the rest with it.
+                if !self.cx.conns[slot].is(State::END_TOLD) {
+                    self.cx.unread(self.cx.conns.id(slot), rest);
+                }
                 kept.into_iter().for_each(|kept| self.cx.recycle_input(kept));
             }
             self.cx.close_if_finished(slot);

@@ -120,8 +120,9 @@ impl Builder {
     ) -> Result<Group> {
         let ((report, ready), (finish, outcome)) = (mpsc::channel(), Call::pending());
         let thread = thread::Builder::new().name("twinloop-0".into()).spawn(move || {
-            let describe =
-                move |lp: &Loop| _ = report.send((lp.control(), lp.addresses(), lp.engine_name()));
+            let describe = move |lp: &Loop| {
+                _ = report.send((lp.control(), lp.cx.group_addresses(), lp.engine_name()))
+            };
             let _ = finish.send(self.run_group(setup, describe));
         })?;
         let Ok((control, addresses, engine_name)) = ready.recv() else {
@@ -160,7 +161,7 @@ pub struct Group {
 }
 
 impl Group {
-    /// The addresses that the first loop listened on when it was set up.
+    /// The addresses that the loops listened on when they were set up.
     pub fn addresses(&self) -> &[Address] {
         &self.addresses
     }

@@ -41,7 +41,9 @@ impl Conn {
     /// Writes each message from a new thread, and gives back those that were taken.
     fn writer(&self, messages: &'static [&'static str]) -> JoinHandle<Vec<&'static str>> {
         let (outbox, bell) = (self.outbox.clone(), self.bell.clone());
-        let taken = move |message: &&str| match outbox.write(message.as_bytes(), true, true, || bell.ring()) {
+        let taken = move |message: &&str| match outbox
+            .write(message.as_bytes(), true, true, || bell.ring())
+        {
             Ok(()) => true,
             Err(error) => (assert_eq!(error, WriteError::Closed), false).1,
         };
@@ -127,7 +129,11 @@ fn a_blocked_writer_is_woken_by_room_and_by_an_abort() {
             let mut conn = Conn::new(usize::MAX);
             conn.outbox.set_pressure(true, 100);
             let writer = conn.writer(&["aa"]);
-            if abort { conn.collect(Collect::Abandon) } else { conn.outbox.set_pressure(false, 100) }
+            if abort {
+                conn.collect(Collect::Abandon)
+            } else {
+                conn.outbox.set_pressure(false, 100)
+            }
             assert_eq!(writer.join().unwrap().concat(), if abort { "" } else { "aa" });
         });
     }

@@ -1,91 +1,27 @@
-//! Listening: binding, sharing a port with the group, and admitting clients.
+//! Listening: binding, and sharing a port with the group.
+
+mod accept;
+mod options;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::rc::Rc;
-use std::time::Duration;
 
-use twinloop_engine::{BindOptions, Close, OsListener, Socket, Token};
+use twinloop_engine::{BindOptions, OsListener, Token};
 
-use crate::conn::State;
+pub use self::options::ListenOptions;
 use crate::handler::{HOUSE, HandlerId};
-use crate::thread::Place;
 use crate::timer::Time;
-use crate::{
-    Address, CloseReason, ConnId, Cx, Endpoint, Error, Limits, Loop, Result, SocketOptions, Spread,
-    ToEndpoint,
-};
+use crate::{Address, ConnId, Cx, Endpoint, Error, Limits, Result, Spread, ToEndpoint};
 
-/// How long accepting rests after an error, unless a connection closes sooner.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-
-/// The most refused clients that are given time to read the refusal.
-const MAX_REFUSALS: usize = 128;
-
-/// The settings of one listener. What is not set here comes from the [`Builder`](crate::Builder).
-#[derive(Clone, Debug, Default)]
-pub struct ListenOptions {
-    bind: BindOptions,
-    socket: Option<SocketOptions>,
-    limits: Option<Limits>,
-    exempt: bool,
-}
-
-impl ListenOptions {
-    /// The defaults, which each method states.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The limits of its connections.
-    pub fn limits(self, limits: Limits) -> Self {
-        Self { limits: Some(limits), ..self }
-    }
-
-    /// The socket options of its connections.
-    pub fn socket_options(self, options: SocketOptions) -> Self {
-        Self { socket: Some(options), ..self }
-    }
-
-    /// How many clients may wait to be accepted. The default is the system's maximum.
-    pub fn backlog(mut self, clients: u32) -> Self {
-        self.bind.backlog = clients;
-        self
-    }
-
-    /// `SO_REUSEADDR`. On by default, so that a restart binds at once.
-    pub fn reuse_address(mut self, on: bool) -> Self {
-        self.bind.reuse_address = on;
-        self
-    }
-
-    /// `SO_REUSEPORT`, to share the port with other processes. Off by default.
-    pub fn reuse_port(mut self, on: bool) -> Self {
-        self.bind.reuse_port = on;
-        self
-    }
-
-    /// `IPV6_V6ONLY`. Off by default, so that `[::]` takes IPv4 clients too.
-    pub fn only_v6(mut self, on: bool) -> Self {
-        self.bind.only_v6 = on;
-        self
-    }
-
-    /// Leaves its clients out of the connection limit, as an admin port needs. Off by default.
-    pub fn exempt_from_limit(self, exempt: bool) -> Self {
-        Self { exempt, ..self }
-    }
-}
-
-/// A listener that the first loop of a group set up, for the others to join.
-#[derive(Clone)]
+/// A listener that one loop of a group set up, for the others to join.
 pub(crate) struct Port {
     /// What was asked for, by which the others recognise it.
     asked: Endpoint,
     bound: Address,
     /// Whether each loop binds a socket of its own.
     reused: bool,
-    /// The indexes of the loops that listen on it.
+    /// The indexes of the loops that listen on it. The first has the socket.
     members: Vec<usize>,
 }
 
@@ -208,28 +144,35 @@ impl Cx {
         let ListenOptions { mut bind, socket, limits, exempt } = options;
         bind.socket = socket.unwrap_or_else(|| self.config.socket.clone());
         let id = Token(self.listeners.next_token);
-        let founds = self.listeners.sharing && self.index == 0;
         let spreads = self.listeners.sharing && self.config.spread == Spread::ReusePort;
         bind.reuse_port |= spreads;
 
         let failed = |cause| Error::Listen { endpoint: endpoint.clone(), cause };
-        let (address, port) = match self.join_port(endpoint) {
-            Some((index, Port { bound, reused, .. })) => {
-                if reused {
-                    self.engine.bind(id, &bound, &bind).map_err(failed)?;
+        // The lock is held until a new port is listed, so that two loops cannot both found it.
+        let group = self.group.clone();
+        let mut ports = self.listeners.sharing.then(|| group.ports());
+        let joinable = |port: &Port| port.asked == *endpoint && !port.members.contains(&self.index);
+        let joined = ports.as_ref().and_then(|ports| ports.iter().position(joinable));
+        let (address, port) = match (ports.as_deref_mut(), joined) {
+            (Some(ports), Some(index)) => {
+                if ports[index].reused {
+                    self.engine.bind(id, &ports[index].bound, &bind).map_err(failed)?;
                 }
-                (bound, Some(index))
+                ports[index].members.push(self.index);
+                (ports[index].bound.clone(), joined)
             }
-            None => {
+            (ports, _) => {
                 let bound = open(self, id, &mut bind).map_err(failed)?;
                 let reused = spreads && bind.reuse_port && bound.as_tcp().is_some();
-                let index = founds.then(|| {
-                    let (asked, bound, mut ports) =
-                        (endpoint.clone(), bound.clone(), self.group.ports());
-                    ports.push(Port { asked, bound, reused, members: vec![0] });
-                    ports.len() - 1
-                });
-                (bound, index)
+                let (asked, members) = (endpoint.clone(), vec![self.index]);
+                let port = Port { asked, bound: bound.clone(), reused, members };
+                (
+                    bound,
+                    ports.map(|ports| {
+                        ports.push(port);
+                        ports.len() - 1
+                    }),
+                )
             }
         };
         tracing::debug!(%address, loop_index = self.index, "listening");
@@ -249,25 +192,24 @@ impl Cx {
         Ok(address)
     }
 
-    /// Joins the first port that was asked for in these words and that this loop is not on yet.
-    fn join_port(&self, endpoint: &Endpoint) -> Option<(usize, Port)> {
-        let mut ports = self.listeners.sharing.then(|| self.group.ports())?;
-        let wanted = |port: &Port| port.asked == *endpoint && !port.members.contains(&self.index);
-        let index = ports.iter().position(wanted)?;
-        ports[index].members.push(self.index);
-        Some((index, ports[index].clone()))
-    }
-
     /// Called once all the group's loops are set up. Later listeners are this loop's alone.
     pub(crate) fn end_sharing(&mut self) {
         self.listeners.sharing = false;
         let ports = self.group.ports();
-        for listener in self.listeners.table.values_mut().filter(|_| self.index == 0) {
-            if let Some(port) = listener.port.map(|index| &ports[index]).filter(|port| !port.reused)
-            {
+        for listener in self.listeners.table.values_mut() {
+            let port = listener.port.map(|index| &ports[index]);
+            if let Some(port) = port.filter(|port| !port.reused && port.members[0] == self.index) {
                 listener.deal_to.extend(&port.members);
                 listener.deal_to.make_contiguous().sort();
             }
+        }
+    }
+
+    /// What the whole group listens on, once it is set up.
+    pub(crate) fn group_addresses(&self) -> Vec<Address> {
+        match self.group.len() {
+            1 => self.listeners.addresses(),
+            _ => self.group.ports().iter().map(|port| port.bound.clone()).collect(),
         }
     }
 
@@ -305,99 +247,4 @@ impl Cx {
             self.close_listener(id);
         }
     }
-
-    /// Admits, passes on or refuses a client. Returns its connection if that is on this loop.
-    pub(crate) fn on_accepted(
-        &mut self,
-        id: Token,
-        socket: Socket,
-        peer: Address,
-    ) -> Option<ConnId> {
-        let listener = self.listeners.table.get_mut(&id)?;
-        let place = if listener.exempt { None } else { self.group.take_place() };
-        if place.is_none() && !listener.exempt {
-            return self.refuse(socket, peer);
-        }
-        let mut client = (socket, peer, place);
-        while let Some(target) = listener.deal_to.pop_front() {
-            if target == self.index {
-                listener.deal_to.push_back(target);
-                break;
-            }
-            let port = listener.port;
-            let admit = move |client, lp: &mut Loop| {
-                let twin = lp.cx.listeners.find(|own| own.port == port);
-                if let Some(twin) = twin
-                    && let Some(conn) = lp.cx.admit(twin, client)
-                {
-                    lp.announce_client(conn, twin);
-                }
-            };
-            // A loop that has ended hands the client back, and leaves the rotation.
-            let Err(back) = self.group.mailbox(target).tell_with(client, admit) else {
-                listener.deal_to.push_back(target);
-                return None;
-            };
-            client = back;
-        }
-        self.admit(id, client)
-    }
-
-    fn admit(&mut self, id: Token, (socket, peer, place): Client) -> Option<ConnId> {
-        let listener = self.listeners.table.get(&id)?;
-        let mut state = State::SELF_FEED;
-        state.set(State::COUNTED, place.is_some());
-        match self.open(listener.handler, listener.limits.clone(), state, socket, peer) {
-            Ok(conn) => {
-                place.into_iter().for_each(Place::keep);
-                self.stats.accepted += 1;
-                Some(conn)
-            }
-            Err(error) => {
-                tracing::warn!(%error, "cannot take on an accepted client");
-                self.stats.accept_errors += 1;
-                None
-            }
-        }
-    }
-
-    /// Sends the refusal message, if there is one, and closes so that the client can read it.
-    fn refuse(&mut self, socket: Socket, peer: Address) -> Option<ConnId> {
-        tracing::debug!(%peer, "refused at the connection limit");
-        self.stats.refused += 1;
-        let message = self.config.refusal.clone()?;
-        if self.listeners.refusals.len() == MAX_REFUSALS
-            && let Some(oldest) = self.listeners.refusals.pop_front()
-            && self.conns.get(oldest).is_some()
-        {
-            self.kill(oldest.slot, CloseReason::LingerTimeout, Close::Graceful);
-        }
-        let conn = self.open(HOUSE, self.limits.clone(), State::BACKGROUND, socket, peer).ok()?;
-        self.write_shared(conn, &message);
-        self.close(conn);
-        self.listeners.refusals.push_back(conn);
-        Some(conn)
-    }
-
-    pub(crate) fn on_accept_failed(&mut self, id: Token, error: &io::Error) {
-        self.stats.accept_errors += 1;
-        self.listeners.retry_at = self.time + ACCEPT_RETRY;
-        if self.listeners.warned_at.is_none_or(|at| self.time - at >= Duration::from_secs(10))
-            && let Some(Listener { address, .. }) = self.listeners.table.get(&id)
-        {
-            tracing::warn!(%address, %error, "cannot accept; clients wait in the backlog");
-            self.listeners.warned_at = Some(self.time);
-        }
-    }
-
-    pub(crate) fn resume_accepting(&mut self) {
-        if self.listeners.retry_at != Time::NEVER {
-            self.listeners.retry_at = Time::NEVER;
-            for (id, listener) in &self.listeners.table {
-                self.engine.set_accepting(*id, !listener.paused);
-            }
-        }
-    }
 }
-
-type Client = (Socket, Address, Option<Place>);
