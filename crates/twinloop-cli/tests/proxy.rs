@@ -1,0 +1,97 @@
+//! `twinloop proxy` and socket activation, as real programs.
+
+use std::io::{self, Read};
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::process::{Command, Stdio};
+use std::thread;
+
+use twinloop_testkit::{EngineKind, Pattern, Program, Signal, connect, eventually, on_each_engine};
+
+const TWINLOOP: &str = env!("CARGO_BIN_EXE_twinloop");
+
+fn proxy_to(upstream: &str) -> Command {
+    let mut command = Command::new(TWINLOOP);
+    command.args(["proxy", "--upstream", upstream]);
+    command
+}
+
+fn a_gibibyte_through_the_proxy_returns_intact_with_memory_flat(engine: EngineKind) {
+    const LEN: u64 = 1 << 30;
+    let echo = Program::serve(Command::new(TWINLOOP).arg("echo"), engine);
+    let upstream = format!("LocalHost:{}", echo.address.as_tcp().unwrap().port());
+    let proxy = Program::serve(proxy_to(&upstream).args(["--threads", "2"]), engine);
+    let (descriptors, memory) =
+        (proxy.usage().descriptors(), [&proxy, &echo].map(|p| p.usage().peak_memory()));
+
+    let client = connect(&proxy.address);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut upload = io::BufReader::with_capacity(256 << 10, Pattern::new(9).take(LEN));
+            io::copy(&mut upload, &mut &client).unwrap();
+            client.half_close();
+        });
+        assert_eq!(Pattern::new(9).check_to_end(&client), LEN);
+    });
+
+    for (program, before) in [&proxy, &echo].into_iter().zip(memory) {
+        let growth = program.usage().peak_memory() - before;
+        assert!(growth < 12 << 20, "it grew by {growth} bytes");
+    }
+    eventually("the sockets and pipes close", || proxy.usage().descriptors() == descriptors);
+    proxy.signal(Signal::TERM);
+    assert!(proxy.wait().success());
+}
+
+fn a_refused_upstream_is_logged_and_the_client_reset(engine: EngineKind) {
+    // The port of a connected client refuses connections, and no other test can take it.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let holder = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let upstream = holder.local_addr().unwrap().to_string();
+    let (log, stderr) = io::pipe().unwrap();
+    let proxy = Program::serve(proxy_to(&upstream).stderr(stderr), engine);
+    let descriptors = proxy.usage().descriptors();
+    for _ in 0..20 {
+        // The reset can come before `connect` has returned.
+        let client = std::net::TcpStream::connect(proxy.address.as_tcp().unwrap());
+        let outcome = client.and_then(|mut client| client.read(&mut [0]));
+        assert_eq!(outcome.unwrap_err().kind(), io::ErrorKind::ConnectionReset);
+    }
+    eventually("the sockets close", || proxy.usage().descriptors() == descriptors);
+    drop(proxy);
+    let log = io::read_to_string(log).unwrap();
+    assert_eq!(
+        log.matches(&format!("cannot connect to {upstream}: Connection refused")).count(),
+        20
+    );
+}
+
+/// Starts an echo server as systemd would: the socket is descriptor 3, and the process is named.
+fn activated(listener: &TcpListener, engine: EngineKind) -> Program {
+    let script =
+        r#"LISTEN_FDS=1 LISTEN_PID=$$ exec "$0" echo --threads 2 --engine "$1" 3<&0 0</dev/null"#;
+    let socket = Stdio::from(OwnedFd::from(listener.try_clone().unwrap()));
+    Program::start(
+        Command::new("sh").args(["-c", script, TWINLOOP, &engine.to_string()]).stdin(socket),
+    )
+}
+
+fn with_socket_activation_a_restart_refuses_no_client(engine: EngineKind) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().into();
+    for _ in 0..3 {
+        let clients = [(); 4].map(|()| connect(&address));
+        clients.iter().for_each(|client| client.send("sent while it was down"));
+        let server = activated(&listener, engine);
+        assert_eq!(server.address, address);
+        clients.into_iter().for_each(|client| client.expect("sent while it was down"));
+        server.signal(Signal::TERM);
+        assert!(server.wait().success());
+    }
+}
+
+on_each_engine!(
+    a_gibibyte_through_the_proxy_returns_intact_with_memory_flat,
+    a_refused_upstream_is_logged_and_the_client_reset,
+    with_socket_activation_a_restart_refuses_no_client,
+);
