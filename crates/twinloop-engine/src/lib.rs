@@ -32,4 +32,4 @@ pub use contract::{Acceptor, Close, Connector, Engine, Interest, Socket, SocketW
 pub use event::Event;
 pub use options::{BindOptions, EngineOptions, SocketOptions};
 pub use select::{EngineError, EngineKind, Selected, open};
-pub use sys::{OsListener, activated_sockets, without_sigpipe};
+pub use sys::{OsListener, activated_sockets, allow_fragments, without_sigpipe};

@@ -52,6 +52,7 @@ impl Loop {
         for id in self.handler_ids() {
             self.enter(id, |handler, cx| handler.before_sleep(cx)).map_err(Error::Barrier)?;
         }
+        self.check_failure()?;
         self.cx.send_sealed();
         self.trigger_past_barrier();
         if self.is_finished()? {
@@ -81,7 +82,10 @@ impl Loop {
     }
 
     fn check_failure(&mut self) -> Result<()> {
-        if self.failure.is_none() { Ok(()) } else { self.failure.take().map_or(Ok(()), Err) }
+        match self.cx.failure {
+            None => Ok(()),
+            Some(_) => self.cx.failure.take().map_or(Ok(()), Err),
+        }
     }
 
     /// Handles the notices that are queued now. Those that they cause wait for the next turn.

@@ -5,8 +5,8 @@ use std::fmt;
 use crate::handler::{self, HandlerId, House};
 use crate::timer::Time;
 use crate::{
-    Address, Builder, Control, Cx, EngineError, Error, Handler, Key, ListenOptions, LoopHandle,
-    Result, Stats, ToEndpoint,
+    Address, Builder, Control, Cx, EngineError, Handler, Key, ListenOptions, LoopHandle, Result,
+    Stats, ToEndpoint,
 };
 
 /// One event loop and its handlers, on the thread that made it.
@@ -46,8 +46,6 @@ pub struct Loop {
     pub(crate) cx: Cx,
     pub(crate) handlers: Vec<Box<dyn Handler>>,
     pub(crate) fallback: Option<EngineError>,
-    /// A contained panic that is to stop the loop.
-    pub(crate) failure: Option<Error>,
     /// When the last event or message came, for busy polling.
     pub(crate) last_work: Time,
 }
@@ -60,7 +58,7 @@ impl Loop {
 
     pub(crate) fn from_cx(cx: Cx, fallback: Option<EngineError>) -> Self {
         let (handlers, last_work) = Default::default();
-        let mut this = Self { cx, handlers, fallback, failure: None, last_work };
+        let mut this = Self { cx, handlers, fallback, last_work };
         this.add_layer(|_| House::default());
         this
     }

@@ -157,7 +157,8 @@ impl Cx {
         }
         conn.released -= len;
         let (backlog, released, state) = (conn.backlog, conn.released, conn.state);
-        if released > 0 || state.contains(State::FIN_QUEUED) {
+        let transform_is_next = len > 0 && conn.is_at_transform();
+        if released > 0 || state.contains(State::FIN_QUEUED) || transform_is_next {
             self.mark_dirty(slot);
         }
         if state.intersects(State::CONGESTED | State::OVER_SOFT) {

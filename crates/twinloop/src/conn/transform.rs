@@ -107,6 +107,13 @@ impl Conn {
         self.extra.as_mut()?.layer.as_mut()
     }
 
+    /// Whether the last plain byte has just been sent.
+    #[inline]
+    pub(super) fn is_at_transform(&mut self) -> bool {
+        let sent = self.bytes_written;
+        self.layer().is_some_and(|layer| layer.starts_at == sent)
+    }
+
     /// A count that grows whenever the kernel takes bytes.
     pub(super) fn handed_to_kernel(&mut self) -> u64 {
         self.bytes_written + self.layer().map_or(0, |layer| layer.wire_written)

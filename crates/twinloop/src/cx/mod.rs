@@ -23,7 +23,7 @@ use crate::notice::{Notice, Notices};
 use crate::relay::Pipes;
 use crate::thread::{Inbox, Jobs, Pools, Shared};
 use crate::timer::{Time, TimerQueue, Timers};
-use crate::{ConnId, Control, Handler, Key, Limits, Stats};
+use crate::{ConnId, Control, Error, Handler, Key, Limits, Stats};
 
 /// A callback's access to its loop: any connection, the timers, dialling and listening.
 ///
@@ -58,6 +58,8 @@ pub struct Cx {
     pub(crate) drain_until: Option<Time>,
     /// Whether the loop has ended, or is giving its last callbacks.
     pub(crate) over: bool,
+    /// A contained panic that is to stop the loop.
+    pub(crate) failure: Option<Error>,
     pub(crate) stats: Stats,
     pub(crate) config: Config,
     /// The limits of connections that have none of their own.
@@ -99,6 +101,7 @@ impl Cx {
             current: HOUSE,
             drain_until: None,
             over: false,
+            failure: None,
             stats: Stats::default(),
             limits: Rc::new(config.limits.clone()),
             inbox: Inbox::new(group.mailbox(index), engine.waker()),

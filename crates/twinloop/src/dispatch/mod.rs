@@ -44,12 +44,8 @@ impl Loop {
 
     #[cold]
     pub(crate) fn contain(&mut self, conn: ConnId, error: Error) {
-        tracing::error!(%conn, error = ?error.to_string(), "aborting the connection");
-        self.cx.stats.panics += 1;
         self.cx.kill(conn.slot, CloseReason::Panicked, Close::Reset);
-        if self.cx.config.on_panic == OnPanic::StopLoop {
-            self.failure.get_or_insert(error);
-        }
+        self.cx.count_panic(Some(conn), error);
     }
 
     #[inline]
@@ -152,5 +148,22 @@ impl Loop {
         self.call(slot, |handler, cx, conn| handler.on_close(cx, conn, &ending));
         self.cx.end_relay(slot, ending.reason.is_clean());
         self.cx.forget(slot);
+    }
+}
+
+impl Cx {
+    /// Reports a panic that a layer has caught, with the payload of `catch_unwind`. Like one in a
+    /// connection's callback it is logged and counted, and may [stop the loop](OnPanic::StopLoop).
+    pub fn report_panic(&mut self, payload: &(dyn std::any::Any + Send)) {
+        self.count_panic(None, Error::panicked(payload));
+    }
+
+    fn count_panic(&mut self, conn: Option<ConnId>, error: Error) {
+        // The message may quote a peer, so it is escaped.
+        tracing::error!(?conn, error = ?error.to_string(), "contained a panic");
+        self.stats.panics += 1;
+        if self.config.on_panic == OnPanic::StopLoop {
+            self.failure.get_or_insert(error);
+        }
     }
 }

@@ -28,7 +28,6 @@ use std::rc::{Rc, Weak};
 use std::{array, fmt};
 
 use quinn_udp::{BATCH_SIZE, RecvMeta, UdpSocketState};
-use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery};
 
 use self::queue::{Route, SendQueue};
 use crate::{Cx, Endpoint, Error, FdWatch, Handler, Result, ToEndpoint, Trigger};
@@ -104,7 +103,8 @@ impl Udp {
         mut on_datagram: impl FnMut(&mut H, &mut Cx, Datagram<'_>) + 'static,
     ) -> io::Result<Self> {
         let offloads = UdpSocketState::new((&socket).into())?;
-        allow_fragments(&socket)?;
+        // quinn-udp forbids fragments, as QUIC must. Other protocols send large datagrams.
+        crate::engine::allow_fragments(&socket)?;
         let shared = Rc::new(Shared {
             socket,
             offloads,
@@ -165,14 +165,6 @@ impl Udp {
     pub fn send_errors(&self) -> u64 {
         self.0.send_errors.get()
     }
-}
-
-/// quinn-udp forbids fragments, as QUIC must; other protocols expect large datagrams to arrive.
-fn allow_fragments(socket: &UdpSocket) -> io::Result<()> {
-    if socket.local_addr()?.is_ipv6() {
-        sockopt::set_ipv6_mtu_discover(socket, Ipv6PathMtuDiscovery::WANT)?;
-    }
-    Ok(sockopt::set_ip_mtu_discover(socket, Ipv4PathMtuDiscovery::WANT)?)
 }
 
 impl Shared {

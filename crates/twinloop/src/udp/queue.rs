@@ -99,6 +99,8 @@ impl SendQueue {
                     run.split = true;
                     continue;
                 }
+                // The request went to a broadcast address, which cannot be a source.
+                Err(_) if run.route.from.take().is_some() => continue,
                 Err(error) => failed(run.route.to, error),
             }
             (run.count, run.len) = (run.count - count, run.len - len);
