@@ -1,0 +1,92 @@
+//! Greeting clients and checking their passwords, for both ports.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use twinloop::{ConnId, ConnMap, Cx, Handler, Input, Timer};
+
+use crate::handshake::{self, Account, Hello, Salt};
+use crate::packet::{self, Fault, printable};
+
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Gate {
+    pub account: Arc<Account>,
+    version: String,
+    logins: ConnMap<Login>,
+}
+
+struct Login {
+    salt: Salt,
+    /// What the client said before it was asked to switch methods.
+    hello: Option<Hello>,
+    _deadline: Timer,
+}
+
+impl Gate {
+    pub fn new(account: Arc<Account>, version: String) -> Self {
+        Self { account, version, logins: ConnMap::new() }
+    }
+
+    /// `H` is the handler that owns the gate.
+    pub fn greet<H: Handler>(&mut self, cx: &mut Cx, conn: ConnId) {
+        let mut salt = Salt::default();
+        if let Err(error) = getrandom::fill(&mut salt) {
+            return Fault::new(1105, "HY000", error).close(cx, conn, 0);
+        }
+        // Some clients read it as text.
+        let salt = salt.map(|byte| b'0' + byte % 64);
+        packet::send(cx, conn, 0, &handshake::greeting(&self.version, &salt));
+        let _deadline = cx.after(LOGIN_TIMEOUT, move |_: &mut H, cx| cx.close(conn));
+        self.logins.insert(conn, Login { salt, hello: None, _deadline });
+    }
+
+    /// Whether the connection has been greeted, and not yet admitted.
+    pub fn holds(&self, conn: ConnId) -> bool {
+        self.logins.contains(conn)
+    }
+
+    pub fn forget(&mut self, conn: ConnId) {
+        self.logins.remove(conn);
+    }
+
+    /// Goes on with a login. Once it succeeds, gives the client's wishes and the sequence number of
+    /// the OK that the caller now owes it.
+    pub fn admit(&mut self, cx: &mut Cx, conn: ConnId, input: &mut Input) -> Option<(Hello, u8)> {
+        let sequence = packet::header(input)?.1;
+        match self.check(cx, conn, input) {
+            Ok(hello) => Some((hello?, sequence)),
+            Err(fault) => {
+                fault.close(cx, conn, sequence);
+                None
+            }
+        }
+    }
+
+    fn check(
+        &mut self,
+        cx: &mut Cx,
+        conn: ConnId,
+        input: &mut Input,
+    ) -> Result<Option<Hello>, Fault> {
+        let Some(packet) = packet::take(input)? else { return Ok(None) };
+        let login = &mut self.logins[conn];
+        let hello = match login.hello.take() {
+            Some(hello) => Hello { proof: Some(packet.payload.to_vec()), ..hello },
+            None => Hello::parse(packet.payload).ok_or_else(|| {
+                Fault::new(1043, "08S01", "bad handshake: use protocol 4.1, without TLS")
+            })?,
+        };
+        let Some(proof) = &hello.proof else {
+            packet::send(cx, conn, packet.next, &handshake::method_switch(&login.salt));
+            login.hello = Some(hello);
+            return Ok(None);
+        };
+        if !self.account.accepts(&hello.user, &login.salt, proof) {
+            let message = format!("Access denied for user '{}'", printable(&hello.user));
+            return Err(Fault::new(1045, "28000", message));
+        }
+        self.forget(conn);
+        Ok(Some(hello))
+    }
+}
