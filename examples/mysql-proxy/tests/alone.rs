@@ -5,7 +5,7 @@ mod common;
 use std::net::{SocketAddr, TcpListener};
 use std::thread;
 
-use common::{Proxy, expect_error, options};
+use common::{Proxy, expect_error, options, packet};
 use mysql::prelude::Queryable;
 use mysql::{Conn, Row};
 use socket2::{Domain, Socket, Type};
@@ -32,10 +32,6 @@ fn greeted(proxy: &Proxy) -> Stream {
     let client = connect(&proxy.program.address);
     client.receive(client.receive(4)[0].into());
     client
-}
-
-fn packet(sequence: u8, payload: &[u8]) -> Vec<u8> {
-    [&(payload.len() as u32).to_le_bytes()[..3], &[sequence], payload].concat()
 }
 
 fn a_wrong_password_is_refused_on_both_ports(engine: EngineKind) {

@@ -29,6 +29,10 @@ pub fn options(address: SocketAddr) -> OptsBuilder {
     options.prefer_socket(false).max_allowed_packet(Some(1 << 30)).read_timeout(Some(PATIENCE))
 }
 
+pub fn packet(sequence: u8, payload: &[u8]) -> Vec<u8> {
+    [&(payload.len() as u32).to_le_bytes()[..3], &[sequence], payload].concat()
+}
+
 #[track_caller]
 pub fn expect_error<T>(result: mysql::Result<T>, code: u16, text: &str) {
     match result.err() {

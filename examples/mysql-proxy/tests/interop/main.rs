@@ -4,6 +4,7 @@
 mod common;
 mod failures;
 mod mariadb;
+mod raw;
 mod sessions;
 mod traffic;
 
