@@ -19,6 +19,11 @@ impl Backoff {
         self.last.map(|(_, until)| until).filter(|until| now < *until)
     }
 
+    /// The latest error, unless it had ceased to matter before `since`.
+    pub fn error_after(&self, since: Instant) -> Option<Arc<Error>> {
+        self.until(since).and(self.error.clone())
+    }
+
     /// Starts a pause, unless one is in force: attempts that fail together count once.
     ///
     /// Only time forgives. Were a success to, a server that accepts and hangs up would be dialled

@@ -162,8 +162,8 @@ impl<P: Protocol> Keeper<P> {
     fn why_none_came(&self) -> PoolError {
         let (books, backend) = (self.desk.books.borrow(), &self.desk.backend);
         let (max, waited) = (backend.options().max, backend.options().wait_timeout);
-        match &self.backoff.error {
-            Some(error) => PoolError::Unavailable(error.clone()),
+        match books.waiting_since().and_then(|since| self.backoff.error_after(since)) {
+            Some(error) => PoolError::Unavailable(error),
             None if books.connecting == 0 => PoolError::Exhausted { max, waited },
             None => {
                 let message = format!("timed out: not ready within {waited:?}");
