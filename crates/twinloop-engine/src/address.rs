@@ -41,7 +41,10 @@ impl From<SockAddr> for Address {
     fn from(addr: SockAddr) -> Self {
         match addr.as_socket() {
             Some(addr) => Self::Tcp(addr),
+            #[cfg(unix)]
             None => Self::Unix(addr.as_pathname().map(PathBuf::from).unwrap_or_default()),
+            #[cfg(not(unix))]
+            None => Self::Unix(PathBuf::new()),
         }
     }
 }

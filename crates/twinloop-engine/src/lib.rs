@@ -23,7 +23,7 @@ mod select;
 #[cfg(feature = "sim")]
 pub mod sim;
 #[allow(unsafe_code)]
-mod sys;
+pub mod sys;
 mod table;
 
 pub use address::Address;
@@ -32,4 +32,4 @@ pub use contract::{Acceptor, Close, Connector, Engine, Interest, Socket, SocketW
 pub use event::Event;
 pub use options::{BindOptions, EngineOptions, SocketOptions};
 pub use select::{EngineError, EngineKind, Selected, open};
-pub use sys::{OsListener, activated_sockets, allow_fragments, without_sigpipe};
+pub use sys::OsListener;

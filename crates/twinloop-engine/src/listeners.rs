@@ -9,39 +9,53 @@ use crate::{Address, Event, OsListener, Socket, Token};
 /// The most clients accepted in one turn, over all listeners.
 const ACCEPTS_PER_TURN: u32 = 64;
 
-struct Entry {
+/// What an engine keeps for a listener that it polls.
+pub(crate) trait Registration {
+    /// Makes one call of `accept`.
+    fn attempt<T>(&self, accept: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        accept()
+    }
+}
+
+impl Registration for () {}
+
+struct Entry<R> {
     listener: OsListener,
+    registration: R,
     accepting: bool,
     /// Readiness is edge-triggered, so it is remembered until the backlog is seen empty.
     ready: bool,
 }
 
-#[derive(Default)]
-pub(crate) struct Listeners {
-    table: Table<Entry>,
+pub(crate) struct Listeners<R> {
+    table: Table<Entry<R>>,
     /// The listeners that are ready and accepting, served in rotation.
     runnable: VecDeque<Token>,
     budget: u32,
 }
 
-impl Listeners {
+impl<R: Registration> Listeners<R> {
+    pub fn new() -> Self {
+        Self { table: Table::default(), runnable: VecDeque::new(), budget: 0 }
+    }
+
     /// Adds a listener once `register` has put it in the engine's poller.
     pub fn insert(
         &mut self,
         id: Token,
         listener: OsListener,
-        register: impl FnOnce(&socket2::Socket) -> io::Result<()>,
+        register: impl FnOnce(&socket2::Socket) -> io::Result<R>,
     ) -> io::Result<Address> {
         let place = self.table.vacancy(id)?;
-        register(listener.socket())?;
+        let registration = register(listener.socket())?;
         let address = listener.address().clone();
-        *place = Some(Entry { listener, accepting: true, ready: false });
+        *place = Some(Entry { listener, registration, accepting: true, ready: false });
         Ok(address)
     }
 
-    pub fn remove(&mut self, id: Token) -> Option<OsListener> {
+    pub fn remove(&mut self, id: Token) -> Option<(OsListener, R)> {
         self.runnable.retain(|other| *other != id);
-        self.table.remove(id).map(|entry| entry.listener)
+        self.table.remove(id).map(|entry| (entry.listener, entry.registration))
     }
 
     pub fn set_accepting(&mut self, id: Token, on: bool) {
@@ -52,7 +66,7 @@ impl Listeners {
         self.update(id, |entry| entry.ready = true);
     }
 
-    fn update(&mut self, id: Token, change: impl FnOnce(&mut Entry)) {
+    fn update(&mut self, id: Token, change: impl FnOnce(&mut Entry<R>)) {
         let Some(entry) = self.table.get_mut(id) else { return };
         let was_runnable = entry.accepting && entry.ready;
         change(entry);
@@ -79,7 +93,7 @@ impl Listeners {
             self.budget -= 1;
             let id = self.runnable.pop_front()?;
             let entry = self.table.get_mut(id)?;
-            match entry.listener.accept() {
+            match entry.registration.attempt(|| entry.listener.accept()) {
                 Ok(client) => {
                     self.runnable.push_back(id);
                     if let Some((socket, peer)) = client {

@@ -1,4 +1,3 @@
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
@@ -34,7 +33,7 @@ pub enum Spread {
     #[default]
     RoundRobin,
     /// Each loop has its own socket with `SO_REUSEPORT`, and the kernel chooses by hash. Unix
-    /// sockets and inherited listeners are still dealt out.
+    /// sockets and inherited listeners are still dealt out, as is everything off Linux.
     ReusePort,
 }
 
@@ -60,7 +59,7 @@ pub struct Builder {
     engine: Option<EngineKind>,
     engine_options: EngineOptions,
     listen: Vec<(Endpoint, ListenOptions)>,
-    inherited: Vec<OwnedFd>,
+    inherited: Vec<socket2::Socket>,
     /// The first setting that was wrong.
     mistake: Option<Error>,
     config: Config,
@@ -138,7 +137,7 @@ impl Builder {
     }
 
     /// Accepts for the first handler on a socket that already listens; see [`Cx::listen_on`].
-    pub fn listen_on(mut self, socket: impl Into<OwnedFd>) -> Self {
+    pub fn listen_on(mut self, socket: impl Into<socket2::Socket>) -> Self {
         self.inherited.push(socket.into());
         self
     }

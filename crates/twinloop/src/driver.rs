@@ -15,6 +15,9 @@ use crate::{CloseReason, Error, Loop, Result};
 /// The most timers, and the most connection deadlines, that one turn handles.
 const TIMERS_PER_TURN: usize = 1024;
 
+/// A before-sleep hook that takes this long is worth longer turns.
+const SLOW_HOOK: Duration = Duration::from_micros(50);
+
 impl Loop {
     /// Takes turns until the loop is stopped, or has no listener, connection, timer or
     /// [`LoopHandle`](crate::LoopHandle) left.
@@ -49,10 +52,7 @@ impl Loop {
         self.check_failure()?;
 
         self.cx.seal_output();
-        for id in self.handler_ids() {
-            self.enter(id, |handler, cx| handler.before_sleep(cx)).map_err(Error::Barrier)?;
-        }
-        self.check_failure()?;
+        self.run_before_sleep()?;
         self.cx.send_sealed();
         self.trigger_past_barrier();
         if self.is_finished()? {
@@ -66,15 +66,38 @@ impl Loop {
             self.enter(id, |handler, cx| handler.after_sleep(cx));
         }
 
-        while let Some(event) = self.cx.engine.next_event() {
-            self.last_work = self.cx.time;
-            self.on_event(event);
-            self.check_failure()?;
+        let gather_until = self.cx.time + self.hook_time;
+        // A hook that syncs a log costs the same for many replies as for few. So for up to as long
+        // as it took, take in whatever else is ready.
+        while self.run_events()? && self.hook_time >= SLOW_HOOK && self.cx.tick() < gather_until {
+            self.cx.engine.wait(Some(Duration::ZERO))?;
         }
         self.cx.watch_blocked_sends();
         self.run_messages();
         self.run_timers();
         self.check_failure().map(|()| true)
+    }
+
+    fn run_before_sleep(&mut self) -> Result<()> {
+        let start = (!self.cx.sealed.is_empty()).then(|| self.cx.tick());
+        for id in self.handler_ids() {
+            self.enter(id, |handler, cx| handler.before_sleep(cx)).map_err(Error::Barrier)?;
+        }
+        if let Some(start) = start {
+            self.hook_time = self.cx.tick() - start;
+        }
+        self.check_failure()
+    }
+
+    /// Delivers the events of one wait, and tells whether there were any.
+    fn run_events(&mut self) -> Result<bool> {
+        let mut any = false;
+        while let Some(event) = self.cx.engine.next_event() {
+            (any, self.last_work) = (true, self.cx.time);
+            self.on_event(event);
+            self.check_failure()?;
+        }
+        Ok(any)
     }
 
     fn handler_ids(&self) -> std::ops::Range<HandlerId> {

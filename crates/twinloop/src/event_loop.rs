@@ -1,6 +1,7 @@
 use std::any::{Any, TypeId};
 use std::convert::Infallible;
 use std::fmt;
+use std::time::Duration;
 
 use crate::handler::{self, HandlerId, House};
 use crate::timer::Time;
@@ -48,6 +49,8 @@ pub struct Loop {
     pub(crate) fallback: Option<EngineError>,
     /// When the last event or message came, for busy polling.
     pub(crate) last_work: Time,
+    /// How long the before-sleep hooks took when they last released output.
+    pub(crate) hook_time: Duration,
 }
 
 impl Loop {
@@ -57,8 +60,8 @@ impl Loop {
     }
 
     pub(crate) fn from_cx(cx: Cx, fallback: Option<EngineError>) -> Self {
-        let (handlers, last_work) = Default::default();
-        let mut this = Self { cx, handlers, fallback, last_work };
+        let (handlers, last_work, hook_time) = Default::default();
+        let mut this = Self { cx, handlers, fallback, last_work, hook_time };
         this.add_layer(|_| House::default());
         this
     }

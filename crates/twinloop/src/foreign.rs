@@ -2,15 +2,13 @@
 //! is how the engine names it.
 
 use std::collections::BTreeMap;
-use std::os::fd::AsFd;
 use std::{io, mem};
 
-use rustix::fs::{FileType, fstat};
-use twinloop_engine::{Interest, Socket};
+use twinloop_engine::{Interest, sys};
 
 use crate::conn::{Conn, Slot, State};
 use crate::handler::{self, HOUSE, HandlerId};
-use crate::{Address, ConnId, Cx, Guard, Handler, Loop};
+use crate::{Address, AsDescriptor, ConnId, Cx, Guard, Handler, Loop};
 
 /// What a [`FdWatch`] can wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,16 +78,11 @@ impl Cx {
     #[track_caller]
     pub fn watch<H: Handler>(
         &mut self,
-        descriptor: impl AsFd,
+        descriptor: impl AsDescriptor,
         mut run: impl FnMut(&mut H, &mut Cx, Trigger) + 'static,
     ) -> io::Result<FdWatch> {
         let handler = self.key::<H>().id;
-        let kind = FileType::from_raw_mode(fstat(&descriptor)?.st_mode);
-        if matches!(kind, FileType::RegularFile | FileType::Directory) {
-            let message = "a regular file or a directory cannot be watched: it is always ready";
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
-        }
-        let duplicate = Socket::Os(descriptor.as_fd().try_clone_to_owned()?.into());
+        let duplicate = sys::duplicate_for_watching(descriptor)?;
         self.hand_to_engine(duplicate, &Address::Unix("".into()))?;
         let state = State::BACKGROUND | State::FOREIGN;
         let id = self.conns.insert(Conn::new(HOUSE, self.limits.clone(), state, self.time));

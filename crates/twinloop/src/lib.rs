@@ -62,9 +62,8 @@ pub mod udp;
 
 pub use bytes::Bytes;
 pub use twinloop_engine as engine;
-pub use twinloop_engine::{
-    Address, EngineError, EngineKind, EngineOptions, SocketOptions, activated_sockets,
-};
+pub use twinloop_engine::sys::{AsDescriptor, activated_sockets};
+pub use twinloop_engine::{Address, EngineError, EngineKind, EngineOptions, SocketOptions};
 
 pub use builder::{Builder, OnPanic, Spread};
 pub use conn::{

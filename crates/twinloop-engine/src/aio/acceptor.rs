@@ -13,7 +13,7 @@ impl Acceptor for Aio {
     }
 
     fn unbind(&mut self, id: Token) {
-        if let Some(listener) = self.listeners.remove(id) {
+        if let Some((listener, ())) = self.listeners.remove(id) {
             self.side.remove(listener.socket());
         }
     }

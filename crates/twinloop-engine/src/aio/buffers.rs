@@ -12,6 +12,10 @@ use crate::EngineOptions;
 
 pub(super) const GROUP: u16 = 0;
 
+/// About how many bytes one turn should read. The kernel cycles through every buffer that it is
+/// given, so large reads get only a few, which stay in cache.
+const BYTES_PER_TURN: usize = 256 << 10;
+
 pub(super) struct BufferRing {
     /// The entries that the kernel reads; `None` once leaked.
     entries: Option<NonNull<BufRingEntry>>,
@@ -22,7 +26,10 @@ pub(super) struct BufferRing {
     provided: Vec<Vec<u8>>,
     /// The ids that have no buffer. Each id is in the ring at most once, so it cannot overflow.
     vacant: Vec<u16>,
+    /// Buffers that are kept back while reads are large.
+    spare: Vec<Vec<u8>>,
     size: usize,
+    mean_read: usize,
 }
 
 impl BufferRing {
@@ -41,7 +48,9 @@ impl BufferRing {
             tail: 0,
             provided: vec![Vec::new(); count.into()],
             vacant: (0..count).collect(),
+            spare: Vec::new(),
             size: options.usable_read_size(),
+            mean_read: 0,
         };
         // SAFETY: the mapping is page-aligned, zeroed and `capacity` entries long. The kernel reads
         // it only for a receive, and the engine ends those before it drops `this`.
@@ -51,14 +60,32 @@ impl BufferRing {
         Ok(this)
     }
 
-    pub fn count(&self) -> usize {
-        self.provided.len()
+    /// How many buffers the kernel has.
+    pub fn available(&self) -> usize {
+        self.provided.len() - self.vacant.len()
     }
 
-    /// Gives the kernel a buffer, if it is of the right size and there is a place for it.
+    /// Takes back a buffer, if it is of the right size and there is a place for it.
     #[inline]
-    pub fn provide(&mut self, mut buffer: Vec<u8>) {
-        let Some(entries) = self.entries.filter(|_| buffer.capacity() == self.size) else { return };
+    pub fn recycle(&mut self, buffer: Vec<u8>) {
+        if buffer.capacity() == self.size && self.spare.len() < self.vacant.len() {
+            self.spare.push(buffer);
+        }
+    }
+
+    /// Gives the kernel as many buffers as suit the recent reads, the last used first.
+    pub fn replenish(&mut self) {
+        let window = (BYTES_PER_TURN / self.mean_read.max(1)).max(2).min(self.provided.len());
+        for _ in self.available()..window {
+            let buffer = self.spare.pop().unwrap_or_else(|| Vec::with_capacity(self.size));
+            self.provide(buffer);
+        }
+    }
+
+    #[inline]
+    fn provide(&mut self, mut buffer: Vec<u8>) {
+        assert!(buffer.capacity() >= self.size);
+        let Some(entries) = self.entries else { return };
         let Some(id) = self.vacant.pop() else { return };
         buffer.clear();
         let index = usize::from(self.tail & (self.capacity - 1));
@@ -76,13 +103,6 @@ impl BufferRing {
         self.provided[usize::from(id)] = buffer;
     }
 
-    /// Replaces the buffers that were not given back.
-    pub fn replenish(&mut self) {
-        for _ in 0..self.vacant.len() {
-            self.provide(Vec::with_capacity(self.size));
-        }
-    }
-
     /// Takes the buffer that a completion names.
     ///
     /// # Safety
@@ -95,6 +115,7 @@ impl BufferRing {
         // SAFETY: within the capacity, and initialised by the kernel as the caller promises.
         unsafe { buffer.set_len(len) };
         self.vacant.push(id);
+        self.mean_read = (7 * self.mean_read + len) / 8;
         buffer
     }
 

@@ -34,7 +34,7 @@ impl Aio {
     /// Starts the queued receives, and tells whether some had to stay behind.
     pub(super) fn arm_receives(&mut self) -> bool {
         self.buffers.replenish();
-        for _ in 0..self.buffers.count() {
+        for _ in 0..self.buffers.available() {
             let Some(id) = self.receives.with_input.pop_front() else { break };
             self.start_receive(id, 0);
         }
@@ -70,7 +70,7 @@ impl Aio {
         let data = match buffer {
             Some(buffer) if is_open && len > 0 => Some(Event::Data(id, buffer)),
             Some(unused) => {
-                self.buffers.provide(unused);
+                self.buffers.recycle(unused);
                 None
             }
             None => None,

@@ -110,7 +110,7 @@ impl SocketWR for Aio {
     }
 
     fn recycle(&mut self, buffer: Vec<u8>) {
-        self.buffers.provide(buffer);
+        self.buffers.recycle(buffer);
     }
 
     fn send(&mut self, id: Token, batch: Box<Batch>) {

@@ -1,13 +1,21 @@
 use std::io;
 
-use super::{Kind, Nio, with_source};
+use super::source::Source;
+use super::{Kind, Nio};
+use crate::listeners::Registration;
 use crate::{Acceptor, Address, OsListener, Token};
+
+impl Registration for Source {
+    fn attempt<T>(&self, accept: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        self.io(|_| accept())
+    }
+}
 
 impl Acceptor for Nio {
     fn listen_on(&mut self, id: Token, listener: OsListener) -> io::Result<Address> {
-        let (registry, token) = (self.poll.registry(), Kind::Listener.token(id));
+        let (registry, readable) = (self.poll.registry(), mio::Interest::READABLE);
         self.listeners.insert(id, listener, |socket| {
-            with_source(socket, |source| registry.register(source, token, mio::Interest::READABLE))
+            Source::register(socket.try_clone()?, registry, Kind::Listener, id, readable)
         })
     }
 
@@ -16,10 +24,8 @@ impl Acceptor for Nio {
     }
 
     fn unbind(&mut self, id: Token) {
-        if let Some(listener) = self.listeners.remove(id) {
-            // Closing is not enough when another process shares the socket.
-            let _ =
-                with_source(listener.socket(), |source| self.poll.registry().deregister(source));
+        if let Some((_listener, source)) = self.listeners.remove(id) {
+            source.deregister(self.poll.registry());
         }
     }
 }

@@ -3,22 +3,21 @@
 mod acceptor;
 mod connector;
 mod socket;
+mod source;
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use mio::unix::SourceFd;
-
+use self::source::Source;
 use crate::listeners::Listeners;
 use crate::table::Table;
 use crate::{Engine, EngineOptions, Event, Token};
 
 /// The most sockets that one turn hears of, and the most that it reads.
-const SOCKETS_PER_TURN: usize = 256;
+const SOCKETS_PER_TURN: usize = 64;
 
 /// What a mio token names, in its two low bits.
 #[derive(Clone, Copy)]
@@ -40,17 +39,12 @@ impl Kind {
     }
 }
 
-/// Lends a socket to one of the registry's calls.
-fn with_source<T>(socket: &socket2::Socket, call: impl FnOnce(&mut SourceFd<'_>) -> T) -> T {
-    call(&mut SourceFd(&socket.as_raw_fd()))
-}
-
 pub(crate) struct Nio {
     poll: mio::Poll,
     readiness: mio::Events,
     waker: Waker,
-    listeners: Listeners,
-    attempts: Table<socket2::Socket>,
+    listeners: Listeners<Source>,
+    attempts: Table<Source>,
     sockets: socket::Sockets,
     /// Results that are known already. They go out before any new read.
     events: VecDeque<Event>,
@@ -65,7 +59,7 @@ impl Nio {
             poll,
             readiness: mio::Events::with_capacity(SOCKETS_PER_TURN),
             waker: Arc::new(PollWaker(waker)).into(),
-            listeners: Listeners::default(),
+            listeners: Listeners::new(),
             attempts: Table::default(),
             sockets: socket::Sockets::new(options.usable_read_size()),
             events: VecDeque::new(),

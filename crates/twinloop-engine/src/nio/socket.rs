@@ -4,15 +4,19 @@ use std::mem;
 
 use socket2::SockRef;
 
-use super::{Kind, Nio, SOCKETS_PER_TURN, with_source};
+use super::source::Source;
+use super::{Kind, Nio, SOCKETS_PER_TURN};
 use crate::table::Table;
 use crate::{Address, Batch, Close, Event, Interest, Socket, SocketWR, Token, sys};
 
 /// A turn stops reading after this many bytes, so that replies leave while they are in cache.
-const BYTES_PER_TURN: usize = 512 << 10;
+const BYTES_PER_TURN: usize = 128 << 10;
 
 /// Urgent data cuts a read short, so its arrival has to be known.
+#[cfg(target_os = "linux")]
 const READ_INTEREST: mio::Interest = mio::Interest::READABLE.add(mio::Interest::PRIORITY);
+#[cfg(not(target_os = "linux"))]
+const READ_INTEREST: mio::Interest = mio::Interest::READABLE;
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, PartialEq)]
@@ -24,7 +28,8 @@ bitflags::bitflags! {
         const QUEUED = 1 << 2;
         const INPUT_ENDED = 1 << 3;
         /// A short read does not prove this socket drained. That is so with a FIN, an error or
-        /// urgent data pending, and on Unix sockets, where a read stops at passed descriptors.
+        /// urgent data pending; on Unix sockets, where a read stops at passed descriptors; and off
+        /// Linux, where mio promises another event only after `WouldBlock`.
         const READ_TO_EMPTY = 1 << 4;
         /// Write interest is registered. It is added when a send first blocks.
         const WRITE_INTEREST = 1 << 5;
@@ -34,13 +39,14 @@ bitflags::bitflags! {
 }
 
 struct Slot {
-    socket: socket2::Socket,
+    source: Source,
     state: State,
     /// A batch that waits for room.
     blocked: Option<Box<Batch>>,
 }
 
-const _: () = assert!(size_of::<Option<Slot>>() <= 24);
+// A release build's source is a descriptor; a debug build's has checks in it too.
+const _: () = assert!(size_of::<Option<Slot>>() - size_of::<Source>() <= 20);
 
 impl Slot {
     /// Puts the socket in line for a read, if it should be and is not.
@@ -54,10 +60,10 @@ impl Slot {
 
     /// Sends what the kernel takes now, or keeps the batch.
     fn try_send(&mut self, id: Token, batch: Box<Batch>) -> Option<Event> {
-        let result = match batch.contiguous() {
-            Some(bytes) => self.socket.send_with_flags(bytes, libc::MSG_NOSIGNAL),
-            None => send_gathered(&self.socket, &batch),
-        };
+        let result = self.source.io(|socket| match batch.contiguous() {
+            Some(bytes) => sys::send(socket, bytes),
+            None => send_gathered(socket, &batch),
+        });
         if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
             self.blocked = Some(batch);
             return None;
@@ -69,8 +75,7 @@ impl Slot {
     fn renew(&mut self, id: Token, registry: &mio::Registry, write: bool) -> io::Result<()> {
         let write = write || self.state.contains(State::WRITE_INTEREST);
         let interest = if write { READ_INTEREST | mio::Interest::WRITABLE } else { READ_INTEREST };
-        let token = Kind::Socket.token(id);
-        with_source(&self.socket, |source| registry.reregister(source, token, interest))?;
+        self.source.renew(registry, Kind::Socket, id, interest)?;
         self.state.set(State::WRITE_INTEREST, write);
         Ok(())
     }
@@ -81,7 +86,7 @@ fn send_gathered(socket: &socket2::Socket, batch: &Batch) -> io::Result<usize> {
     let mut slices = [IoSlice::new(&[]); Batch::MAX_SLICES];
     let filled = slices.iter_mut().zip(batch.slices()).map(|(to, from)| *to = IoSlice::new(from));
     let count = filled.count();
-    socket.send_vectored_with_flags(&slices[..count], libc::MSG_NOSIGNAL)
+    socket.send_vectored_with_flags(&slices[..count], sys::SEND_FLAGS)
 }
 
 pub(super) struct Sockets {
@@ -149,7 +154,7 @@ impl Sockets {
             if self.buffer.capacity() == 0 {
                 self.buffer.reserve_exact(self.read_size);
             }
-            match sys::receive(&slot.socket, &mut self.buffer) {
+            match slot.source.io(|socket| sys::receive(socket, &mut self.buffer)) {
                 Ok(len @ 1..) => {
                     if len < self.buffer.capacity() && !slot.state.contains(State::READ_TO_EMPTY) {
                         slot.state.remove(State::READABLE);
@@ -178,12 +183,11 @@ impl Sockets {
 impl SocketWR for Nio {
     fn adopt(&mut self, id: Token, socket: Socket, peer: &Address) -> io::Result<()> {
         let place = self.sockets.table.vacancy(id)?;
-        let socket = socket.into_os()?;
-        let (registry, token) = (self.poll.registry(), Kind::Socket.token(id));
-        with_source(&socket, |source| registry.register(source, token, READ_INTEREST))?;
+        let (socket, registry) = (socket.into_os()?, self.poll.registry());
+        let source = Source::register(socket, registry, Kind::Socket, id, READ_INTEREST)?;
         let mut state = State::empty();
-        state.set(State::READ_TO_EMPTY, matches!(peer, Address::Unix(_)));
-        *place = Some(Slot { socket, state, blocked: None });
+        state.set(State::READ_TO_EMPTY, peer.as_tcp().is_none() || !cfg!(target_os = "linux"));
+        *place = Some(Slot { source, state, blocked: None });
         Ok(())
     }
 
@@ -231,14 +235,12 @@ impl SocketWR for Nio {
 
     fn close(&mut self, id: Token, how: Close) {
         let Some(slot) = self.sockets.table.remove(id) else { return };
-        // Closing is not enough when the descriptor has a duplicate.
-        let _ = with_source(&slot.socket, |source| self.poll.registry().deregister(source));
-        sys::prepare_close(&slot.socket, how);
+        sys::prepare_close(&slot.source.deregister(self.poll.registry()), how);
         self.events.extend(slot.blocked.map(|batch| Event::Sent(id, batch, Ok(0))));
         self.events.push_back(Event::Closed(id));
     }
 
     fn os_socket(&self, id: Token) -> Option<SockRef<'_>> {
-        self.sockets.table.get(id).map(|slot| SockRef::from(&slot.socket))
+        self.sockets.table.get(id).map(|slot| slot.source.socket())
     }
 }

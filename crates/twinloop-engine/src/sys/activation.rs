@@ -1,5 +1,7 @@
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::FromRawFd;
 use std::{env, io, process};
+
+use socket2::Socket;
 
 /// The first descriptor that a service manager passes.
 const FIRST: i32 = 3;
@@ -8,7 +10,7 @@ const FIRST: i32 = 3;
 /// if there are none.
 ///
 /// These are duplicates. The originals stay open, but child processes no longer inherit them.
-pub fn activated_sockets() -> io::Result<Vec<(String, OwnedFd)>> {
+pub fn activated_sockets() -> io::Result<Vec<(String, Socket)>> {
     let var = |name| env::var(name).unwrap_or_default();
     if var("LISTEN_PID").parse() != Ok(process::id()) {
         return Ok(Vec::new());
@@ -26,7 +28,7 @@ pub fn activated_sockets() -> io::Result<Vec<(String, OwnedFd)>> {
     let duplicate = |fd| {
         let copy = fcntl(fd, libc::F_DUPFD_CLOEXEC, FIRST)?;
         // SAFETY: the descriptor is new, so nothing else owns it.
-        Ok((names.next().unwrap_or_default().to_owned(), unsafe { OwnedFd::from_raw_fd(copy) }))
+        Ok((names.next().unwrap_or_default().to_owned(), unsafe { Socket::from_raw_fd(copy) }))
     };
     originals.map(duplicate).collect()
 }

@@ -1,10 +1,8 @@
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::os::unix::net::UnixDatagram;
-use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::io;
 
 use socket2::{Socket, Type};
 
+use super::socket_file::{SocketFile, remove_if_stale};
 use super::{configure, stream_socket};
 use crate::{Address, BindOptions, SocketOptions};
 
@@ -28,7 +26,10 @@ impl OsListener {
         let os_address = address.to_os()?;
         let file = match address {
             Address::Tcp(ip) => {
+                // Windows rebinds at once anyway, and its SO_REUSEADDR lets others take the port.
+                #[cfg(unix)]
                 socket.set_reuse_address(options.reuse_address)?;
+                #[cfg(unix)]
                 socket.set_reuse_port(options.reuse_port)?;
                 if ip.is_ipv6() {
                     socket.set_only_v6(options.only_v6)?;
@@ -37,27 +38,30 @@ impl OsListener {
                 None
             }
             Address::Unix(path) => {
-                if is_stale(path) {
-                    fs::remove_file(path)?;
-                }
+                remove_if_stale(path)?;
                 socket.bind(&os_address)?;
                 Some(SocketFile::claim(path)?)
             }
         };
         socket.listen(i32::try_from(options.backlog).unwrap_or(i32::MAX))?;
-        let address = socket.local_addr()?.into();
+        let address = if file.is_some() { address.clone() } else { socket.local_addr()?.into() };
         Ok(Self { _file: file, socket, address, options: options.socket.clone() })
     }
 
     /// Takes over a socket that already listens, such as one from a service manager. Its socket
     /// file, if any, stays when it is dropped.
     pub fn from_socket(socket: Socket, options: &SocketOptions) -> io::Result<Self> {
-        if socket.r#type()? != Type::STREAM || !socket.is_listener()? {
+        #[cfg(target_os = "linux")]
+        let listens = socket.is_listener()?;
+        #[cfg(not(target_os = "linux"))]
+        let listens = socket.peer_addr().is_err();
+        if socket.r#type()? != Type::STREAM || !listens {
             let message = "the descriptor is not a listening stream socket";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
         let address = socket.local_addr()?.into();
         socket.set_nonblocking(true)?;
+        #[cfg(unix)]
         socket.set_cloexec(true)?;
         configure(&socket, &address, options)?;
         Ok(Self { _file: None, socket, address, options: options.clone() })
@@ -75,12 +79,18 @@ impl OsListener {
 
     /// Accepts one client; `None` if that client was gone already.
     pub(crate) fn accept(&self) -> io::Result<Option<(Socket, Address)>> {
-        match self.socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) {
+        #[cfg(target_os = "linux")]
+        let accepted = self.socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC);
+        #[cfg(not(target_os = "linux"))]
+        let accepted =
+            self.socket.accept().and_then(|client| client.0.set_nonblocking(true).map(|()| client));
+        match accepted {
             Ok((socket, peer)) => {
                 let peer = Address::from(peer);
-                // TCP sockets inherit their options from the listener, which saves three calls.
-                if let Address::Unix(_) = peer {
-                    configure(&socket, &peer, &self.options)?;
+                // On Linux, TCP sockets inherit the listener's options, which saves three calls.
+                let inherits = cfg!(target_os = "linux") && peer.as_tcp().is_some();
+                if !inherits && configure(&socket, &peer, &self.options).is_err() {
+                    return Ok(None);
                 }
                 Ok(Some((socket, peer)))
             }
@@ -97,39 +107,4 @@ fn concerns_one_client(error: &io::Error) -> bool {
     network
         || matches!(error.kind(), ConnectionAborted | ConnectionReset | Interrupted)
         || error.raw_os_error() == Some(libc::EPROTO)
-}
-
-/// Whether `path` is a socket file with no socket behind it.
-fn is_stale(path: &Path) -> bool {
-    // A live server answers a datagram socket with "wrong type", and sees no client.
-    let probe = || UnixDatagram::unbound()?.connect(path);
-    fs::symlink_metadata(path).is_ok_and(|meta| meta.file_type().is_socket())
-        && probe().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
-}
-
-/// Removes a socket file on drop, unless another has taken its place.
-#[derive(Debug)]
-struct SocketFile {
-    path: PathBuf,
-    identity: (u64, u64),
-}
-
-impl SocketFile {
-    fn claim(path: &Path) -> io::Result<Self> {
-        Ok(Self { path: std::path::absolute(path)?, identity: Self::identity(path)? })
-    }
-
-    fn identity(path: &Path) -> io::Result<(u64, u64)> {
-        fs::symlink_metadata(path).map(|meta| (meta.dev(), meta.ino()))
-    }
-}
-
-impl Drop for SocketFile {
-    fn drop(&mut self) {
-        if Self::identity(&self.path).is_ok_and(|identity| identity == self.identity)
-            && let Err(error) = fs::remove_file(&self.path)
-        {
-            tracing::warn!(path = ?self.path, %error, "cannot remove the socket file");
-        }
-    }
 }

@@ -1,13 +1,49 @@
-//! Socket system calls that both engines make.
+//! System calls that both engines make, and those that a loop makes on an engine's sockets.
+//!
+//! Where a call is missing from a system, it fails with `Unsupported` and the caller takes its
+//! portable path.
 
+#[cfg(unix)]
 mod activation;
+#[cfg(not(target_os = "linux"))]
+mod elsewhere;
 mod fragments;
+#[cfg(target_os = "linux")]
+mod linux;
 mod listener;
-mod sigpipe;
 mod socket;
+mod socket_file;
 
-pub use activation::activated_sockets;
-pub use fragments::allow_fragments;
-pub use listener::OsListener;
-pub use sigpipe::without_sigpipe;
-pub(crate) use socket::*;
+use std::fs::File;
+use std::io;
+/// A socket or, on Unix, any descriptor.
+#[cfg(unix)]
+pub use std::os::fd::AsFd as AsDescriptor;
+/// A socket or, on Unix, any descriptor.
+#[cfg(windows)]
+pub use std::os::windows::io::AsSocket as AsDescriptor;
+
+#[cfg(unix)]
+pub use self::activation::activated_sockets;
+#[cfg(not(target_os = "linux"))]
+pub use self::elsewhere::{Cores, Pipe, send_file};
+pub use self::fragments::allow_fragments;
+#[cfg(target_os = "linux")]
+pub use self::linux::{Cores, Pipe, send_file};
+pub use self::listener::OsListener;
+pub(crate) use self::socket::*;
+pub use self::socket::{duplicate_for_watching, send};
+
+/// The sockets that systemd passed to this process: on this system, none.
+#[cfg(not(unix))]
+pub fn activated_sockets() -> io::Result<Vec<(String, socket2::Socket)>> {
+    Ok(Vec::new())
+}
+
+/// Reads from `file` at `offset`.
+pub fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+    #[cfg(unix)]
+    return std::os::unix::fs::FileExt::read_at(file, buffer, offset);
+    #[cfg(windows)]
+    return std::os::windows::fs::FileExt::seek_read(file, buffer, offset);
+}

@@ -1,10 +1,36 @@
 use std::io;
-use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
+use super::AsDescriptor;
 use crate::{Address, Close, SocketOptions};
+
+/// The flags of every send: a closed peer is an error, and never a SIGPIPE.
+#[cfg(unix)]
+pub(crate) const SEND_FLAGS: i32 = libc::MSG_NOSIGNAL;
+#[cfg(not(unix))]
+pub(crate) const SEND_FLAGS: i32 = 0;
+
+/// Sends what the socket takes now.
+#[inline]
+pub fn send(socket: &Socket, bytes: &[u8]) -> io::Result<usize> {
+    socket.send_with_flags(bytes, SEND_FLAGS)
+}
+
+/// A duplicate of `descriptor` that an engine can adopt and watch. A regular file is always ready,
+/// so it is refused.
+pub fn duplicate_for_watching(descriptor: impl AsDescriptor) -> io::Result<crate::Socket> {
+    let duplicate = socket2::SockRef::from(&descriptor).try_clone()?;
+    #[cfg(unix)]
+    if let rustix::fs::FileType::RegularFile | rustix::fs::FileType::Directory =
+        rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(&duplicate)?.st_mode)
+    {
+        let message = "a regular file or a directory cannot be watched: it is always ready";
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+    }
+    Ok(crate::Socket::Os(duplicate))
+}
 
 /// A non-blocking, close-on-exec stream socket of the family of `address`.
 pub(crate) fn stream_socket(address: &Address, options: &SocketOptions) -> io::Result<Socket> {
@@ -62,13 +88,31 @@ pub(crate) fn prepare_close(socket: &Socket, how: Close) {
 }
 
 /// The length of the kernel's send queue.
+#[cfg(any(target_os = "linux", target_vendor = "apple"))]
 pub(crate) fn unacknowledged(socket: &Socket) -> io::Result<usize> {
-    let mut bytes: libc::c_int = 0;
+    let (fd, mut bytes) = (std::os::fd::AsRawFd::as_raw_fd(socket), 0 as libc::c_int);
+    #[cfg(target_os = "linux")]
     // SAFETY: the descriptor is open, and this request writes one int through the pointer.
-    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) } {
-        0 => Ok(bytes.max(0) as usize),
-        _ => Err(io::Error::last_os_error()),
-    }
+    let status = unsafe { libc::ioctl(fd, libc::TIOCOUTQ, &raw mut bytes) };
+    #[cfg(target_vendor = "apple")]
+    // SAFETY: the descriptor is open, and the pointer is to an int of the stated length.
+    let status = unsafe {
+        let mut len = size_of_val(&bytes) as libc::socklen_t;
+        libc::getsockopt(
+            fd,
+            libc::SOL_SOCKET,
+            libc::SO_NWRITE,
+            (&raw mut bytes).cast(),
+            &raw mut len,
+        )
+    };
+    if status == 0 { Ok(bytes.max(0) as usize) } else { Err(io::Error::last_os_error()) }
+}
+
+/// The system does not tell, so a loop takes what the kernel has as acknowledged.
+#[cfg(not(any(target_os = "linux", target_vendor = "apple")))]
+pub(crate) fn unacknowledged(_: &Socket) -> io::Result<usize> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 /// Replaces the contents of `buffer` with one read of at most its capacity.

@@ -6,10 +6,9 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use twinloop_engine::{Close, Interest, without_sigpipe};
+use twinloop_engine::{Close, Interest, sys};
 
 use super::output::SEND_BYTES_PER_TURN;
 use super::{CloseReason, ConnId, Slot, State};
@@ -105,14 +104,10 @@ impl Cx {
             && len <= SMALL_RANGE
         {
             let bytes = &mut [0; SMALL_RANGE][..len];
-            return match file.read_exact_at(bytes, *offset) {
-                Ok(()) => self.write(id, bytes),
-                Err(error) => {
-                    let ended = error.kind() == ErrorKind::UnexpectedEof;
-                    self.fail_segment(id.slot, if ended { file_ended() } else { error });
-                    false
-                }
-            };
+            // A short or failed read takes the way of a long range, which reports it.
+            if sys::read_at(file, bytes, *offset).is_ok_and(|read| read == len) {
+                return self.write(id, bytes);
+            }
         }
         let at = conn.write_offset();
         let segments = &mut conn.extra().segments;
@@ -131,14 +126,11 @@ impl Cx {
             return Some(released.min((first.at - offset) as usize));
         }
         let len = first.left.min(released).min(SEND_BYTES_PER_TURN);
-        let sent = self.engine.os_socket(slot).filter(|_| may_send).map(|socket| {
-            without_sigpipe(len, || match &first.source {
-                Source::File(file, offset) => {
-                    Ok(rustix::fs::sendfile(&*socket, file, Some(&mut { *offset }), len)?)
-                }
+        let sent =
+            self.engine.os_socket(slot).filter(|_| may_send).map(|socket| match &first.source {
+                Source::File(file, offset) => sys::send_file(&socket, file, *offset, len),
                 Source::Pipe(pipe) => pipe.drain_into(&socket, len),
-            })
-        });
+            });
         match sent {
             None => return self.copy_segment(slot, len.min(LARGEST)),
             Some(Err(error))
@@ -167,7 +159,7 @@ impl Cx {
         let mut buffer = self.buffers.take(len);
         buffer.resize(len, 0);
         let read = match &self.conns[slot].extra().segments.list[0].source {
-            Source::File(file, offset) => file.read_at(&mut buffer, *offset),
+            Source::File(file, offset) => sys::read_at(file, &mut buffer, *offset),
             Source::Pipe(pipe) => pipe.read(&mut buffer),
         };
         match read.and_then(|len| if len == 0 { Err(file_ended()) } else { Ok(len) }) {

@@ -120,7 +120,7 @@ impl Cx {
     /// from the process that this one replaces. The loop uses a duplicate of the descriptor.
     pub fn listen_on(
         &mut self,
-        socket: &impl std::os::fd::AsFd,
+        socket: &impl crate::AsDescriptor,
         options: ListenOptions,
     ) -> Result<Address> {
         let socket = socket2::SockRef::from(socket);
@@ -144,7 +144,10 @@ impl Cx {
         let ListenOptions { mut bind, socket, limits, exempt } = options;
         bind.socket = socket.unwrap_or_else(|| self.config.socket.clone());
         let id = Token(self.listeners.next_token);
-        let spreads = self.listeners.sharing && self.config.spread == Spread::ReusePort;
+        // Only Linux balances the sockets of one port.
+        let spreads = cfg!(target_os = "linux")
+            && self.listeners.sharing
+            && self.config.spread == Spread::ReusePort;
         bind.reuse_port |= spreads;
 
         let failed = |cause| Error::Listen { endpoint: endpoint.clone(), cause };

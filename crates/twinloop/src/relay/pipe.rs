@@ -1,36 +1,27 @@
 //! The pipes that carry spliced bytes. A connection holds one only while it has bytes in it.
 
-use std::io;
-use std::os::fd::OwnedFd;
+use std::ops::Deref;
 use std::rc::Rc;
 
-use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
-use socket2::Socket;
+use twinloop_engine::sys;
 
 /// A pipe's size, and so the most that one splice moves.
-const CAPACITY: usize = 256 << 10;
+pub(super) const CAPACITY: usize = 256 << 10;
 
 /// The most pipes that a loop has, and the most empty ones that it keeps.
 const MAX_PIPES: usize = 64;
 const MAX_SPARE: usize = 16;
 
 pub(crate) struct Pipe {
-    read_end: OwnedFd,
-    write_end: OwnedFd,
+    pipe: sys::Pipe,
     _counted: Rc<()>,
 }
 
-impl Pipe {
-    pub fn fill_from(&self, socket: &Socket) -> io::Result<usize> {
-        Ok(splice(socket, None, &self.write_end, None, CAPACITY, SpliceFlags::NONBLOCK)?)
-    }
+impl Deref for Pipe {
+    type Target = sys::Pipe;
 
-    pub fn drain_into(&self, socket: &Socket, len: usize) -> io::Result<usize> {
-        Ok(splice(&self.read_end, None, socket, None, len, SpliceFlags::NONBLOCK)?)
-    }
-
-    pub fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        Ok(rustix::io::read(&self.read_end, buffer)?)
+    fn deref(&self) -> &sys::Pipe {
+        &self.pipe
     }
 }
 
@@ -47,9 +38,10 @@ impl Pipes {
     /// An empty pipe, unless a limit here or in the system forbids one of full size.
     pub fn take(&mut self) -> Option<Pipe> {
         if self.spare.is_empty() && Rc::strong_count(&self.count) <= MAX_PIPES {
-            let (read_end, write_end) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
-            fcntl_setpipe_size(&write_end, CAPACITY).ok()?;
-            return Some(Pipe { read_end, write_end, _counted: self.count.clone() });
+            return Some(Pipe {
+                pipe: sys::Pipe::new(CAPACITY).ok()?,
+                _counted: self.count.clone(),
+            });
         }
         self.spare.pop()
     }

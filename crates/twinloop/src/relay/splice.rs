@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 
 use twinloop_engine::Interest;
 
+use super::pipe;
 use crate::Cx;
 use crate::conn::{Conn, Slot, Source, State};
 
@@ -46,7 +47,8 @@ impl Cx {
     /// Called after each read of the engine's, so that a `ReadStopped` is sure to follow.
     #[inline]
     pub(crate) fn consider_splicing(&mut self, slot: Slot, read: usize) {
-        if read >= START_BYTES
+        if cfg!(target_os = "linux")
+            && read >= START_BYTES
             && self.conns[slot].reader() == Some(Reader::Engine)
             && self.can_splice(slot)
         {
@@ -97,7 +99,7 @@ impl Cx {
             return Some(Reader::Splice);
         }
         let pipe = self.pipes.take()?;
-        let filled = pipe.fill_from(&*self.engine.os_socket(slot)?);
+        let filled = pipe.fill_from(&*self.engine.os_socket(slot)?, pipe::CAPACITY);
         if let Ok(len @ 1..) = filled {
             let conn = &mut self.conns[slot];
             (conn.active, conn.bytes_read) = (self.time, conn.bytes_read + len as u64);

@@ -2,39 +2,26 @@
 
 use std::io;
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+pub(crate) use twinloop_engine::sys::Cores;
 
-/// The cores that a thread was allowed before any pinning.
-#[derive(Clone, Copy)]
-pub(crate) struct Cores(CpuSet);
+/// Keeps this thread on one core until it is dropped.
+pub(crate) struct Pinned(Cores);
 
-impl Cores {
-    pub fn of_this_thread() -> io::Result<Self> {
-        Ok(Self(sched_getaffinity(None)?))
-    }
-
-    /// Keeps this thread on one of the cores, counting round from the first, until the result is
-    /// dropped.
-    pub fn pin(self, index: usize) -> io::Result<Pinned> {
-        let mut one = CpuSet::new();
-        let allowed = (0..CpuSet::MAX_CPU).filter(|&core| self.0.is_set(core));
-        allowed.cycle().skip(index).take(1).for_each(|core| one.set(core));
-        sched_setaffinity(None, &one)?;
-        Ok(Pinned(self))
-    }
-
-    /// Lets this thread use all the cores again.
-    pub fn restore(self) {
-        if let Err(error) = sched_setaffinity(None, &self.0) {
-            tracing::warn!(%error, "cannot unpin the thread");
-        }
+impl Pinned {
+    pub fn new(allowed: Cores, index: usize) -> io::Result<Self> {
+        allowed.nth(index).apply().map(|()| Self(allowed))
     }
 }
 
-pub(crate) struct Pinned(Cores);
-
 impl Drop for Pinned {
     fn drop(&mut self) {
-        self.0.restore();
+        unpin(self.0);
+    }
+}
+
+/// Lets this thread use all the allowed cores again.
+pub(crate) fn unpin(allowed: Cores) {
+    if let Err(error) = allowed.apply() {
+        tracing::warn!(%error, "cannot unpin the thread");
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::{fmt, mem};
 
-use super::affinity::Cores;
+use super::affinity::{Cores, Pinned, unpin};
 use super::{Call, Control, Pools, Shared, lock};
 use crate::{Address, BoxError, Builder, Cx, Error, Handler, Loop, Result};
 
@@ -23,7 +23,7 @@ impl<S: Fn(&mut Loop) -> Result<(), BoxError> + Sync> Plan<'_, S> {
     /// The life of one loop. `ready` sees it set up, and says whether it is to run.
     fn live(&self, index: usize, ready: impl FnOnce(&Loop) -> Result<bool>) -> Result<()> {
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            let _pinned = self.cores.map(|cores| cores.pin(index)).transpose()?;
+            let _pinned = self.cores.map(|cores| Pinned::new(cores, index)).transpose()?;
             let (engine, shared) = (self.builder.open_engine()?, self.shared.clone());
             let mut lp = self.builder.make_loop(engine, shared, self.pools.clone(), index)?;
             (self.setup)(&mut lp)?;
@@ -53,7 +53,7 @@ impl<S: Fn(&mut Loop) -> Result<(), BoxError> + Sync> Plan<'_, S> {
                         move |_: &Loop| Ok(report.send(()).is_ok() && started.recv().is_ok());
                     let thread = thread::Builder::new().name(format!("twinloop-{index}"));
                     threads.push(thread.spawn_scoped(scope, move || {
-                        self.cores.into_iter().for_each(Cores::restore);
+                        self.cores.into_iter().for_each(unpin);
                         self.live(index, ready)
                     })?);
                     starters.push((start, is_ready));

@@ -7,7 +7,7 @@ use std::thread;
 
 use twinloop_engine::Work;
 
-use super::affinity::Cores;
+use super::affinity::{Cores, unpin};
 use super::lock;
 use crate::{Builder, Cx, Error, Loop, Result};
 
@@ -70,7 +70,7 @@ impl Pool {
         if queue.idle <= queue.work.len() && queue.threads < self.max_threads {
             let (shared, cores) = (self.shared.clone(), self.cores);
             let started = thread::Builder::new().name("twinloop-worker".into()).spawn(move || {
-                cores.into_iter().for_each(Cores::restore);
+                cores.into_iter().for_each(unpin);
                 serve(&shared.0, &shared.1);
             });
             match started {

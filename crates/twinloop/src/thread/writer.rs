@@ -26,7 +26,7 @@ pub enum WriteMode {
 
 impl Sink for socket2::Socket {
     fn send(&self, bytes: &[u8]) -> io::Result<usize> {
-        self.send_with_flags(bytes, rustix::net::SendFlags::NOSIGNAL.bits() as _)
+        twinloop_engine::sys::send(self, bytes)
     }
 }
 

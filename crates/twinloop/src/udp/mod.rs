@@ -104,7 +104,7 @@ impl Udp {
     ) -> io::Result<Self> {
         let offloads = UdpSocketState::new((&socket).into())?;
         // quinn-udp forbids fragments, as QUIC must. Other protocols send large datagrams.
-        crate::engine::allow_fragments(&socket)?;
+        crate::engine::sys::allow_fragments(&socket)?;
         let shared = Rc::new(Shared {
             socket,
             offloads,

@@ -8,7 +8,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::low_level::{pipe, unregister};
 
 use crate::conn::State;
-use crate::{Builder, ConnId, Cx, Loop};
+use crate::{ConnId, Cx};
 
 /// The loop's registrations, which end with it.
 #[derive(Default)]
@@ -27,7 +27,7 @@ impl Signals {
         }
     }
 
-    fn register(&mut self, cx: &mut Cx) -> io::Result<()> {
+    pub(super) fn register(&mut self, cx: &mut Cx) -> io::Result<()> {
         let (reader, writer) = UnixStream::pair()?;
         for signal in [SIGINT, SIGTERM] {
             self.registered.push(pipe::register(signal, writer.try_clone()?)?);
@@ -42,25 +42,5 @@ impl Signals {
 impl Drop for Signals {
     fn drop(&mut self) {
         self.registered.drain(..).for_each(|id| _ = unregister(id));
-    }
-}
-
-impl Builder {
-    /// Makes SIGINT and SIGTERM stop the loops with a drain, and a second signal stop them at once.
-    /// Off by default.
-    ///
-    /// The signals' default action, ending the process, does not come back afterwards.
-    pub fn stop_on_signals(mut self, stop: bool) -> Self {
-        self.stop_on_signals = stop;
-        self
-    }
-
-    /// Every loop listens for itself, as any of them may be the last one running.
-    pub(crate) fn watch_signals(&self, lp: &mut Loop) -> io::Result<()> {
-        if !self.stop_on_signals {
-            return Ok(());
-        }
-        let house = crate::Key::<crate::handler::House>::new(crate::handler::HOUSE);
-        lp.with(house, |house, cx| house.signals.register(cx))
     }
 }

@@ -3,7 +3,10 @@ use std::{io, ptr};
 
 /// Runs a write of `len` bytes that has no `MSG_NOSIGNAL`, such as `splice` or `sendfile`, so that
 /// a closed peer gives an error and never a SIGPIPE.
-pub fn without_sigpipe(len: usize, write: impl FnOnce() -> io::Result<usize>) -> io::Result<usize> {
+pub(super) fn without_sigpipe(
+    len: usize,
+    write: impl FnOnce() -> io::Result<usize>,
+) -> io::Result<usize> {
     let (mut sigpipe, mut before) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
     // SAFETY: both pointers are to signal sets, which the calls fill in before reading them.
     let was_blocked = unsafe {

@@ -1,0 +1,53 @@
+use std::io;
+
+use mio::net::TcpStream;
+use mio::{Interest, Registry};
+use socket2::{SockRef, Socket};
+
+use super::Kind;
+use crate::Token;
+
+/// A socket of any kind that mio can poll. mio's stream type is only its holder: every call goes
+/// through `io`, as on Windows that is what asks for the next event after `WouldBlock`.
+pub(super) struct Source(TcpStream);
+
+impl Source {
+    pub fn register(
+        socket: Socket,
+        registry: &Registry,
+        kind: Kind,
+        id: Token,
+        interest: Interest,
+    ) -> io::Result<Self> {
+        let mut stream = TcpStream::from_std(socket.into());
+        registry.register(&mut stream, kind.token(id), interest)?;
+        Ok(Self(stream))
+    }
+
+    /// Changes the interest, and has the readiness that holds now reported again.
+    pub fn renew(
+        &mut self,
+        registry: &Registry,
+        kind: Kind,
+        id: Token,
+        interest: Interest,
+    ) -> io::Result<()> {
+        registry.reregister(&mut self.0, kind.token(id), interest)
+    }
+
+    /// Closing alone would leave it registered if the descriptor has a duplicate.
+    pub fn deregister(mut self, registry: &Registry) -> Socket {
+        // This fails only if it was not registered.
+        let _ = registry.deregister(&mut self.0);
+        std::net::TcpStream::from(self.0).into()
+    }
+
+    pub fn socket(&self) -> SockRef<'_> {
+        SockRef::from(&self.0)
+    }
+
+    #[inline]
+    pub fn io<T>(&self, call: impl FnOnce(&Socket) -> io::Result<T>) -> io::Result<T> {
+        self.0.try_io(|| call(&self.socket()))
+    }
+}

@@ -1,0 +1,75 @@
+//! Moving bytes without copying them, and pinning threads.
+
+mod sigpipe;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+
+use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use socket2::Socket;
+
+use self::sigpipe::without_sigpipe;
+
+/// Sends up to `len` bytes of `file`, from `offset`.
+pub fn send_file(socket: &Socket, file: &File, mut offset: u64, len: usize) -> io::Result<usize> {
+    without_sigpipe(len, || Ok(rustix::fs::sendfile(socket, file, Some(&mut offset), len)?))
+}
+
+/// A non-blocking pipe, to splice through.
+#[derive(Debug)]
+pub struct Pipe {
+    read_end: OwnedFd,
+    write_end: OwnedFd,
+}
+
+impl Pipe {
+    /// A pipe that holds `capacity` bytes.
+    pub fn new(capacity: usize) -> io::Result<Self> {
+        let (read_end, write_end) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        fcntl_setpipe_size(&write_end, capacity)?;
+        Ok(Self { read_end, write_end })
+    }
+
+    /// Moves up to `len` bytes in from `socket`.
+    pub fn fill_from(&self, socket: &Socket, len: usize) -> io::Result<usize> {
+        Ok(splice(socket, None, &self.write_end, None, len, SpliceFlags::NONBLOCK)?)
+    }
+
+    /// Moves up to `len` bytes out to `socket`.
+    pub fn drain_into(&self, socket: &Socket, len: usize) -> io::Result<usize> {
+        without_sigpipe(len, || {
+            Ok(splice(&self.read_end, None, socket, None, len, SpliceFlags::NONBLOCK)?)
+        })
+    }
+
+    /// Copies bytes out.
+    pub fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        Ok(rustix::io::read(&self.read_end, buffer)?)
+    }
+}
+
+/// A set of cores that a thread may run on.
+#[derive(Clone, Copy, Debug)]
+pub struct Cores(CpuSet);
+
+impl Cores {
+    /// The calling thread's set.
+    pub fn of_this_thread() -> io::Result<Self> {
+        Ok(Self(sched_getaffinity(None)?))
+    }
+
+    /// One of these cores, counting round from the first.
+    pub fn nth(self, index: usize) -> Self {
+        let mut one = CpuSet::new();
+        let allowed = (0..CpuSet::MAX_CPU).filter(|&core| self.0.is_set(core));
+        allowed.cycle().skip(index).take(1).for_each(|core| one.set(core));
+        Self(one)
+    }
+
+    /// Makes this the calling thread's set.
+    pub fn apply(self) -> io::Result<()> {
+        Ok(sched_setaffinity(None, &self.0)?)
+    }
+}
