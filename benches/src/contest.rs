@@ -17,12 +17,12 @@ use crate::workload::Workload;
 /// Counts vary far less than times, so a short window will do.
 const SYSCALL_WINDOW: Duration = Duration::from_millis(50);
 /// The window in which idle connections open and settle.
-const IDLE_WINDOW: Duration = Duration::from_millis(600);
+const IDLE_WINDOW: Duration = Duration::from_millis(300);
 /// The first warm-up lasts this many slices.
-const WARM_UP_SLICES: u32 = 3;
+const WARM_UP_SLICES: u32 = 2;
 
 /// How every contest of a run is held.
-#[derive(Serialize)]
+#[derive(Clone, Copy, Serialize)]
 pub struct Rules {
     pub cores: Cores,
     /// No round starts after this long.
@@ -76,8 +76,9 @@ struct Runner {
 
 impl Runner {
     fn new(contender: &Contender, workload: &Workload, cores: Cores) -> Self {
-        let (load, args) = (workload.load, contender.args());
-        let setup = contender.path().map(|program| Setup { load, program, args, cores });
+        let Workload { load, loops, .. } = *workload;
+        let launch = contender.launch(loops).filter(|_| load.traffic.is_available());
+        let setup = launch.map(|launch| Setup { load, loops, launch, cores });
         let entry = Entry {
             name: contender.name,
             side: contender.side,
@@ -126,11 +127,17 @@ impl Contest {
     ) -> Self {
         let mut runners: Vec<_> =
             contenders.iter().map(|one| Runner::new(one, &workload, rules.cores)).collect();
+        // The next peer stands in for a missing reference.
+        let stand_in = |one: &Runner| one.setup.is_some() && one.entry.side == Side::Peer;
+        if let (None, Some(index)) = (&runners[0].setup, runners.iter().position(stand_in)) {
+            runners.swap(0, index);
+        }
         // Memory is measured as connections open, which takes a fresh server each time.
         let fresh = workload.metric == Metric::Memory;
         let slice = if fresh { IDLE_WINDOW } else { Duration::from_millis(rules.slice_ms) };
+        let warm_up = Timing::with_window(slice * WARM_UP_SLICES);
         for runner in runners.iter_mut().filter(|_| !fresh) {
-            runner.attempt(|trial| trial.measure(Timing::with_window(slice * WARM_UP_SLICES)));
+            runner.attempt(|trial| trial.measure(warm_up));
         }
 
         let start = Instant::now();
@@ -163,12 +170,21 @@ impl Contest {
     }
 
     fn judge(workload: Workload, mut entries: Vec<Entry>) -> Self {
+        for entry in &mut entries {
+            let samples: Vec<_> = entry.rounds.iter().flatten().copied().collect();
+            entry.median = Sample::median(&samples);
+        }
         let cost = |sample: &Option<Sample>| sample.as_ref().map(|one| workload.metric.of(one));
         let ratio = |base: &Entry, entry: &Entry| {
             let rounds = base.rounds.iter().zip(&entry.rounds);
             Ratio::of(rounds.filter_map(|(base, own)| cost(base).zip(cost(own))))
         };
-        let beats = |a: &Entry, b: &Entry| ratio(b, a).is_some_and(|ratio| ratio.median > 1.0);
+        let resident = |entry: &Entry| entry.median.map(|median| median.resident_bytes);
+        let beats = |a: &Entry, b: &Entry| match workload.metric {
+            // A peer that sets every connection's memory aside at the start hardly grows.
+            Metric::Memory => resident(a) < resident(b),
+            Metric::Cpu | Metric::P50 => ratio(b, a).is_some_and(|ratio| ratio.median > 1.0),
+        };
         let fastest = (0..entries.len())
             .filter(|&index| entries[index].side == Side::Peer)
             .filter(|&index| entries[index].status == Status::Ok)
@@ -178,8 +194,6 @@ impl Contest {
             entries[index].versus_fastest = fastest
                 .filter(|_| entries[index].side == Side::Twinloop)
                 .and_then(|fastest| ratio(&entries[fastest], &entries[index]));
-            let samples: Vec<_> = entries[index].rounds.iter().flatten().copied().collect();
-            entries[index].median = Sample::median(&samples);
         }
         Self { workload, fastest_peer: fastest.map(|index| entries[index].name), entries }
     }

@@ -18,6 +18,8 @@ const SPARE_DESCRIPTORS: u64 = 64;
 pub struct Cores {
     pub generator: usize,
     pub server: usize,
+    /// For a server's second loop. With only two cores it is the server's own again.
+    pub spare: usize,
 }
 
 impl Cores {
@@ -28,25 +30,27 @@ impl Cores {
         let [generator, .., server] = allowed[..] else {
             bail!("two cores are needed: on one, the server is charged for the generator's work");
         };
-        pin(generator)?;
-        Ok(Self { generator, server })
+        pin(&[generator])?;
+        Ok(Self { generator, server, spare: allowed[1.max(allowed.len() - 2)] })
     }
 
-    /// Runs `start` on the server's core, so that the processes it starts stay there.
-    pub fn on_server_core<T>(self, start: impl FnOnce() -> Result<T>) -> Result<T> {
-        pin(self.server)?;
+    /// Runs `start` on the server's cores, so that the processes it starts stay there.
+    pub fn on_server_cores<T>(self, loops: usize, start: impl FnOnce() -> Result<T>) -> Result<T> {
+        pin(&[self.server, self.spare][..loops.min(2)])?;
         let started = start();
-        pin(self.generator)?;
+        pin(&[self.generator])?;
         started
     }
 }
 
-/// Confines this thread to one core.
-pub fn pin(core: usize) -> Result<()> {
+/// Confines this thread to these cores.
+pub fn pin(cores: &[usize]) -> Result<()> {
     let mut set = CpuSet::new();
-    set.set(core)
+    cores
+        .iter()
+        .try_for_each(|&core| set.set(core))
         .and_then(|()| sched_setaffinity(THIS_THREAD, &set))
-        .with_context(|| format!("cannot pin to core {core}"))
+        .with_context(|| format!("cannot pin to cores {cores:?}"))
 }
 
 /// Raises the soft descriptor limit, which servers inherit, and checks that `load` fits under it.
@@ -55,7 +59,8 @@ pub fn reserve_descriptors(load: &Load) -> Result<()> {
     setrlimit(Resource::RLIMIT_NOFILE, limit, limit)
         .context("cannot raise the descriptor limit")?;
     let sides = if load.traffic.is_relayed() { 2 } else { 1 };
-    let needed = load.connections as u64 * sides + SPARE_DESCRIPTORS;
+    let needed =
+        (load.connections + load.traffic.idle_connections()) as u64 * sides + SPARE_DESCRIPTORS;
     ensure!(needed <= limit, "{needed} descriptors are needed, but `ulimit -Hn` is {limit}");
     Ok(())
 }

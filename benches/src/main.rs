@@ -1,21 +1,25 @@
 //! twinloop's benchmark harness, for Linux. `cargo xtask bench` builds the servers and starts it.
 //!
-//! `workload` and `contender` are the tables of what is measured. A `contest` interleaves a
+//! `workload` has the tables of what is measured. A `contest` interleaves a
 //! workload's contenders; each has a `trial`, a process that starts its server, puts slices of
 //! a `load` on it and `probe`s it.
 
 #![forbid(unsafe_code)]
 
+mod chart;
 mod command;
 mod contender;
 mod contest;
 mod host;
+mod launch;
 mod load;
 mod probe;
 mod process;
 mod progress;
+mod report;
 mod sample;
 mod stats;
+mod sweep;
 mod table;
 mod trial;
 mod workload;

@@ -1,4 +1,4 @@
-//! Child processes that do not outlive their owner, and servers among them.
+//! Child processes that do not outlive their owner.
 
 use std::io::{self, BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -11,8 +11,6 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
-use crate::load::Loopback;
-
 const START_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A child that is killed when this is dropped.
@@ -23,6 +21,23 @@ pub struct Process {
 impl Process {
     pub fn spawn(command: &mut Command) -> Result<Self> {
         Ok(Self { child: command.spawn().with_context(|| format!("cannot start {command:?}"))? })
+    }
+
+    /// Waits until the child prints a line with `marker` in it, and returns the rest of that line.
+    pub fn spawn_until(command: &mut Command, marker: &'static str) -> Result<(Self, String)> {
+        let mut this = Self::spawn(command.stdout(Stdio::piped()))?;
+        let stdout = BufReader::new(this.child.stdout.take().expect("piped above"));
+        let (announce, announced) = mpsc::channel();
+        // The thread sleeps on the pipe for the child's life, so further output cannot block it.
+        thread::spawn(move || {
+            for line in stdout.lines().map_while(io::Result::ok) {
+                if let Some((_, rest)) = line.split_once(marker) {
+                    let _ = announce.send(rest.to_owned());
+                }
+            }
+        });
+        let rest = announced.recv_timeout(START_TIMEOUT).ok();
+        Ok((this, rest.with_context(|| format!("{command:?} did not print `{}`", marker.trim()))?))
     }
 
     pub fn pid(&self) -> Pid {
@@ -51,29 +66,4 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
-}
-
-/// Starts a server on a free port and waits until it says where it listens.
-pub fn start_server(command: &mut Command) -> Result<(Process, Loopback)> {
-    command.args(["--listen", &Loopback::ANY_PORT.to_string()]);
-    let mut server = Process::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()))?;
-    let stdout = BufReader::new(server.child.stdout.take().expect("piped above"));
-    let (announce, announced) = mpsc::channel();
-    // The thread sleeps on the pipe for the server's life, so further output cannot block it.
-    thread::spawn(move || {
-        for line in stdout.lines().map_while(io::Result::ok) {
-            if let Some(addr) = announced_address(&line) {
-                let _ = announce.send(addr.parse());
-            }
-        }
-    });
-    let addr = announced
-        .recv_timeout(START_TIMEOUT)
-        .ok()
-        .with_context(|| format!("{command:?} did not print `listening on ADDR`"))??;
-    Ok((server, addr))
-}
-
-fn announced_address(line: &str) -> Option<&str> {
-    line.strip_prefix("listening on ")?.split_whitespace().next()
 }

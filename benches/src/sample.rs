@@ -51,8 +51,8 @@ impl Sample {
         Self {
             ops_per_second: ops / tally.elapsed.as_secs_f64(),
             cpu_ns_per_op: usage.cpu.as_nanos() as f64 / ops,
-            p50_ns: tally.latency.value_at_quantile(0.5) as f64,
-            p99_ns: tally.latency.value_at_quantile(0.99) as f64,
+            p50_ns: tally.p50_ns,
+            p99_ns: tally.p99_ns,
             bytes_per_connection: usage.anonymous_growth / load.connections as f64,
             resident_bytes: usage.resident,
         }

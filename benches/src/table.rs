@@ -4,9 +4,12 @@ use std::fmt;
 
 use comfy_table::{CellAlignment, Table, presets};
 
+use crate::contender::Side;
 use crate::contest::{Contest, Entry, Status};
+use crate::load::Load;
 use crate::sample::{Metric, Sample};
 use crate::stats::Ratio;
+use crate::workload::Workload;
 
 const ABSENT: &str = "-";
 
@@ -30,34 +33,63 @@ pub fn columns(metric: Metric) -> &'static [Column] {
 
 impl fmt::Display for Contest {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (workload, load) = (self.workload, self.workload.load);
-        writeln!(
-            f,
-            "{}: {} connection(s), {} x {} B; an op is a {}",
-            workload.name, load.connections, load.depth, load.size, workload.op
-        )?;
-        let (reference, metric) = (self.entries[0].name, workload.metric);
+        writeln!(f, "{}", title(&self.workload))?;
+        let (reference, metric) = (self.entries[0].name, self.workload.metric);
         writeln!(f, "ratio: {} of {reference} over the row's; above 1 is better", metric.label())?;
 
         let versus = format!("vs {}", self.fastest_peer.unwrap_or(ABSENT));
         let mut header = vec!["contender", "ratio", "quartiles", &versus, "rounds"];
         header.extend(columns(metric).iter().map(|(heading, _)| heading));
         header.extend((metric != Metric::Memory).then_some("syscalls/op"));
-        let mut table = Table::new();
-        table.load_preset(presets::ASCII_MARKDOWN).set_header(header);
-        table.add_rows(self.entries.iter().map(|entry| row(entry, metric)));
-        for column in table.column_iter_mut().skip(1) {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
+        let table = grid(header, self.entries.iter().map(|entry| row(entry, metric)));
         writeln!(f, "\n{table}")?;
         self.failures().try_for_each(|(name, error)| writeln!(f, "{name} failed: {error}"))
+    }
+}
+
+pub fn title(workload: &Workload) -> String {
+    let (Workload { name, op, .. }, Load { traffic, connections, depth, size }) =
+        (workload, workload.load);
+    let among = match traffic.idle_connections() {
+        0 => String::new(),
+        idle => format!(" beside {idle} idle"),
+    };
+    format!("{name}: {connections} connection(s){among}, {depth} x {size} B; an op is a {op}")
+}
+
+pub fn grid(header: Vec<&str>, rows: impl Iterator<Item = Vec<String>>) -> Table {
+    let mut table = Table::new();
+    table.load_preset(presets::ASCII_MARKDOWN).set_header(header).add_rows(rows);
+    for column in table.column_iter_mut().skip(1) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    table
+}
+
+/// Why an entry has no figures.
+pub fn absence(entry: &Entry) -> &'static str {
+    if entry.status == Status::Missing { "missing" } else { "failed" }
+}
+
+/// The figure that `metric` judges, with its unit.
+pub fn cost(metric: Metric, sample: &Sample) -> String {
+    let cost = metric.of(sample);
+    if metric == Metric::Memory { format!("{} B", figure(cost)) } else { time(cost) }
+}
+
+/// An entry in one cell: a ratio for twinloop, and the CPU per op for a peer.
+pub fn brief(entry: &Entry) -> String {
+    match (entry.median, entry.ratio) {
+        (None, _) => absence(entry).into(),
+        (_, Some(own)) if entry.side == Side::Twinloop => ratio(own),
+        (Some(median), _) => cost(Metric::Cpu, &median),
     }
 }
 
 fn row(entry: &Entry, metric: Metric) -> Vec<String> {
     let mut row = vec![entry.name.to_owned()];
     let Some(median) = &entry.median else {
-        row.push(if entry.status == Status::Missing { "missing" } else { "failed" }.into());
+        row.push(absence(entry).into());
         return row;
     };
     let quartiles = |of: Ratio| format!("{:.2}-{:.2}", of.lower_quartile, of.upper_quartile);

@@ -5,24 +5,26 @@
 
 use std::env;
 use std::io::{self, BufRead, BufReader, Write};
-use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Error, Result};
+use nix::sys::signal::{SigSet, Signal};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
 use crate::host::{self, Cores};
-use crate::load::{Generator, Load, Loopback, Target, Timing, Upstream};
+use crate::launch::Launch;
+use crate::load::{Generator, Load, Timing};
 use crate::probe::{Paused, SyscallProbe, UsageProbe};
-use crate::process::{Process, start_server};
+use crate::process::Process;
 use crate::sample::Sample;
 
 #[derive(Deserialize, Serialize)]
 pub struct Setup {
     pub load: Load,
-    pub program: PathBuf,
-    pub args: Vec<String>,
+    pub loops: usize,
+    pub launch: Launch,
     pub cores: Cores,
 }
 
@@ -75,6 +77,8 @@ impl Drop for Trial {
 
 /// The trial's end: answers requests until its input closes.
 pub fn serve() -> Result<()> {
+    // Ctrl-C ends the harness, and that closes the input. Dying at once would leave things behind.
+    SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]).thread_block()?;
     let mut requests = io::stdin().lock();
     let setup = receive(&mut requests)?.context("only the harness runs this command")?;
     let mut bench = match Bench::start(setup) {
@@ -95,22 +99,18 @@ struct Bench {
     // Dropped first, so that its resets leave no port in TIME_WAIT.
     generator: Generator,
     server: Process,
+    _files: TempDir,
 }
 
 impl Bench {
-    fn start(Setup { load, program, args, cores }: Setup) -> Result<Self> {
+    fn start(Setup { load, loops, launch, cores }: Setup) -> Result<Self> {
         host::reserve_descriptors(&load)?;
-        let mut command = Command::new(program);
-        command.args(args);
-        let relayed = load.traffic.is_relayed();
-        let upstream = relayed.then(|| Upstream::bind(Loopback::ANY_PORT)).transpose()?;
-        if let Some(upstream) = &upstream {
-            command.args(["--upstream", &upstream.addr()?.to_string()]);
-        }
-        let (server, addr) = cores.on_server_core(|| start_server(&mut command))?;
-        let generator = load.open(Target { server: addr, upstream })?;
+        let files = TempDir::new().context("cannot make a temporary directory")?;
+        let (server, target) =
+            cores.on_server_cores(loops, || launch.start(&load, files.path()))?;
+        let generator = load.open(target)?;
         server.pause()?;
-        Ok(Self { load, generator, server })
+        Ok(Self { load, generator, server, _files: files })
     }
 
     fn measure(&mut self, timing: Timing) -> Result<Sample> {

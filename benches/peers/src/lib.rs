@@ -1,4 +1,4 @@
-//! What every peer shares: its command line and its listening socket.
+//! What the peers share: a command line, a listening socket and a line protocol.
 
 use std::net::{SocketAddr, TcpListener};
 
@@ -11,17 +11,28 @@ use socket2::{Domain, Socket, Type};
 pub struct Cli<S: Subcommand> {
     /// The address to listen on.
     #[arg(long, global = true, default_value = "127.0.0.1:0")]
-    listen: SocketAddr,
+    pub listen: SocketAddr,
+    /// What to serve.
     #[command(subcommand)]
-    service: S,
+    pub service: S,
 }
 
-/// Reads the command line, listens, and prints the line that the harness waits for.
+/// Reads the command line and listens.
 pub fn start<S: Subcommand>(engine: &str) -> Result<(S, TcpListener)> {
-    let Cli { listen, service } = Cli::parse();
-    let listener = bind(listen).with_context(|| format!("cannot listen on {listen}"))?;
-    println!("listening on {} (engine: {engine})", listener.local_addr()?);
-    Ok((service, listener))
+    let Cli { listen: addr, service } = Cli::parse();
+    Ok((service, listen(addr, engine)?))
+}
+
+/// Listens and announces it.
+pub fn listen(addr: SocketAddr, engine: &str) -> Result<TcpListener> {
+    let listener = bind(addr).with_context(|| format!("cannot listen on {addr}"))?;
+    announce(listener.local_addr()?, engine);
+    Ok(listener)
+}
+
+/// Prints the line that the harness waits for.
+pub fn announce(addr: SocketAddr, engine: &str) {
+    println!("listening on {addr} (engine: {engine})");
 }
 
 fn bind(addr: SocketAddr) -> std::io::Result<TcpListener> {
@@ -35,3 +46,18 @@ fn bind(addr: SocketAddr) -> std::io::Result<TcpListener> {
     socket.listen(i32::MAX)?;
     Ok(socket.into())
 }
+
+/// Appends each whole line of `input` to `output`, one at a time as a protocol's replies would be.
+/// Returns the bytes used.
+#[inline]
+pub fn answer_lines(input: &[u8], output: &mut Vec<u8>) -> usize {
+    let mut used = 0;
+    while let Some(end) = memchr::memchr(b'\n', &input[used..]) {
+        output.extend_from_slice(&input[used..=used + end]);
+        used += end + 1;
+    }
+    used
+}
+
+/// The room that a hand-written line server leaves for each read.
+pub const LINE_READ_BYTES: usize = 8192;

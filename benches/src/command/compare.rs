@@ -1,10 +1,8 @@
 //! The default command: every chosen workload on every chosen contender.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::{count, seconds};
 use crate::contender::Contender;
@@ -12,6 +10,9 @@ use crate::contest::{Contest, Rules};
 use crate::host::{self, Cores};
 use crate::probe::SyscallProbe;
 use crate::progress::Progress;
+use crate::report::{Outputs, Report};
+use crate::sweep::{self, Series};
+use crate::workload::sweep::{Axis, STYLES};
 use crate::workload::{WORKLOADS, Workload};
 
 #[derive(clap::Args)]
@@ -28,62 +29,83 @@ pub struct Compare {
     /// Take ratios against the contender of this name, in workloads that have one.
     #[arg(long, value_name = "NAME")]
     reference: Option<String>,
-    /// How long each workload's rounds go on [default: 10].
+    /// How long each contest's rounds go on [default: 10, or 2.5 in a sweep].
     #[arg(long, value_parser = seconds)]
     seconds: Option<f64>,
     /// How many milliseconds a contender is measured for in each round.
     #[arg(long, value_name = "MS", value_parser = count(60_000), default_value_t = 25)]
     slice: usize,
-    /// Take a rough look: 1.5 seconds a workload, and no count of system calls.
+    /// Take a rough look: about a minute in all, and no count of system calls.
     #[arg(long)]
     quick: bool,
     /// Skip the extra pass that counts system calls.
     #[arg(long)]
     no_syscalls: bool,
-    /// Also write every round's figures to this file.
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
-}
-
-#[derive(serde::Serialize)]
-struct Report {
-    host: String,
-    #[serde(flatten)]
-    rules: Rules,
-    workloads: Vec<Contest>,
+    /// In place of the workloads, vary connections, size, depth and loops, and flag weak points.
+    #[arg(long, conflicts_with_all = ["workload", "reference"])]
+    sweep: bool,
+    #[command(flatten)]
+    outputs: Outputs,
 }
 
 impl Compare {
     pub fn run(self) -> Result<()> {
         let workloads = self.workloads()?;
-        let mut report = Report { host: host::describe(), rules: self.rules()?, workloads: vec![] };
+        let (host, rules) = (host::describe(), self.rules()?);
+        let mut report = Report { host, rules, workloads: Vec::new(), sweep: Vec::new() };
         // Saving early finds a bad path at once; saving often keeps an interrupted run's results.
-        self.save(&report)?;
-        let Rules { seconds, slice_ms, .. } = report.rules;
-        println!("{}; {seconds} s a workload, in slices of {slice_ms} ms", report.host);
-        println!("± is the 95% confidence of a median; `vs` is the ratio to the fastest peer\n");
+        self.outputs.save(&report)?;
+        let Rules { seconds, slice_ms, .. } = rules;
+        println!("{}; {seconds} s a contest, in slices of {slice_ms} ms", report.host);
+        println!("± is a median's 95% confidence; `vs` is the ratio to the fastest peer\n");
+        if self.sweep {
+            self.run_sweep(&workloads, &mut report)?;
+        } else {
+            self.run_workloads(&workloads, &mut report)?;
+        }
+        report.verdict()
+    }
+
+    fn run_workloads(&self, workloads: &[&Workload], report: &mut Report) -> Result<()> {
         let mut progress = Progress::new(workloads.len());
-        for workload in workloads {
-            progress.begin(workload.name);
-            let contenders = self.contenders(workload);
-            let contest = Contest::hold(*workload, &contenders, &report.rules, &progress);
+        for &&workload in workloads {
+            let contest = self.hold(workload, &report.rules, &mut progress);
             progress.print(&contest);
             report.workloads.push(contest);
-            self.save(&report)?;
+            self.outputs.save(report)?;
         }
-        let failed = report.workloads.iter().flat_map(Contest::failures).count();
-        ensure!(failed == 0, "{failed} row(s) failed; the reasons are under their tables");
         Ok(())
     }
 
+    fn run_sweep(&self, styles: &[&Workload], report: &mut Report) -> Result<()> {
+        let points: usize = Axis::ALL.iter().map(|axis| axis.values().len()).sum();
+        let mut progress = Progress::new(styles.len() * points);
+        for (style, axis) in styles.iter().flat_map(|style| Axis::ALL.map(|axis| (**style, axis))) {
+            let hold = |&value| self.hold(axis.set(style, value), &report.rules, &mut progress);
+            let series = Series::new(style.name, axis, axis.values().iter().map(hold).collect());
+            progress.print(&series);
+            report.sweep.push(series);
+            self.outputs.save(report)?;
+        }
+        progress.print(sweep::worst_first(&report.sweep));
+        Ok(())
+    }
+
+    fn hold(&self, workload: Workload, rules: &Rules, progress: &mut Progress) -> Contest {
+        progress.begin(workload.name);
+        Contest::hold(workload, &self.contenders(&workload), rules, progress)
+    }
+
     fn workloads(&self) -> Result<Vec<&'static Workload>> {
-        let chosen = if self.workload.is_empty() {
+        let chosen = if self.sweep {
+            STYLES.iter().collect()
+        } else if self.workload.is_empty() {
             WORKLOADS.iter().collect()
         } else {
             self.workload.clone()
         };
-        let all = chosen.iter().flat_map(|workload| workload.contenders());
-        let names: BTreeSet<_> = all.chain(self.extra.clone()).map(|one| one.name).collect();
+        let all = chosen.iter().flat_map(|workload| workload.contenders);
+        let names: BTreeSet<_> = all.chain(&self.extra).map(|one| one.name).collect();
         if let Some(name) = &self.reference {
             ensure!(names.contains(&**name), "no contender is named `{name}`; there are {names:?}");
         }
@@ -100,7 +122,7 @@ impl Compare {
         let wanted = |name: &str| {
             self.contender.is_empty() || self.contender.iter().any(|part| name.contains(part))
         };
-        let mut chosen: Vec<_> = (workload.contenders().enumerate())
+        let mut chosen: Vec<_> = (workload.contenders.iter().copied().enumerate())
             .filter(|(index, one)| *index == 0 || wanted(one.name) || is_reference(one.name))
             .map(|(_, one)| one)
             .chain(self.extra.iter().copied())
@@ -110,21 +132,21 @@ impl Compare {
     }
 
     fn rules(&self) -> Result<Rules> {
+        let seconds = match (self.quick, self.sweep) {
+            (false, false) => 10.0,
+            (false, true) => 2.5,
+            (true, false) => 1.0,
+            (true, true) => 0.3,
+        };
         let can_count = || {
             let warn = |error: &_| eprintln!("system calls are not counted: {error:#}");
             SyscallProbe::check().inspect_err(warn).is_ok()
         };
         Ok(Rules {
             cores: Cores::claim()?,
-            seconds: self.seconds.unwrap_or(if self.quick { 1.5 } else { 10.0 }),
+            seconds: self.seconds.unwrap_or(seconds),
             slice_ms: self.slice as u64,
-            count_syscalls: !self.no_syscalls && !self.quick && can_count(),
+            count_syscalls: !self.no_syscalls && !self.quick && !self.sweep && can_count(),
         })
-    }
-
-    fn save(&self, report: &Report) -> Result<()> {
-        let Some(path) = &self.json else { return Ok(()) };
-        fs::write(path, serde_json::to_string_pretty(report)? + "\n")
-            .with_context(|| format!("cannot write {}", path.display()))
     }
 }

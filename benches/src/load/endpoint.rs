@@ -1,16 +1,15 @@
 //! One socket of the generator, and how far it has come in each direction.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::Shutdown;
 
 use anyhow::{Context, Result, ensure};
-use mio::net::TcpStream;
 
 use super::pattern::Pattern;
+use super::stream::Stream;
 
 /// Sends a stretch of the pattern, and expects that same stretch. Counts are in bytes.
 pub struct Endpoint {
-    stream: TcpStream,
+    stream: Stream,
     origin: u64,
     queued: u64,
     sent: u64,
@@ -27,7 +26,7 @@ enum State {
 }
 
 impl Endpoint {
-    pub fn new(stream: TcpStream, origin: u64) -> Self {
+    pub fn new(stream: Stream, origin: u64) -> Self {
         Self { stream, origin, queued: 0, sent: 0, expected: 0, received: 0, state: State::Open }
     }
 
@@ -48,7 +47,7 @@ impl Endpoint {
     /// Ends the output, after which the server may close.
     pub fn shutdown(&mut self) -> Result<()> {
         self.state = State::Closing;
-        self.stream.shutdown(Shutdown::Write).context("cannot shut down writing")
+        self.stream.shutdown_write().context("cannot shut down writing")
     }
 
     /// Whether the server has answered a shutdown with its own.
@@ -56,18 +55,20 @@ impl Endpoint {
         self.state == State::Closed
     }
 
-    /// Queues `bytes` more, then writes as much of the queue as the socket takes.
-    pub fn send(&mut self, bytes: u64, pattern: &Pattern) -> Result<()> {
+    /// Queues `bytes` more, then writes as much as the socket takes, in pieces up to `piece` long.
+    pub fn send(&mut self, bytes: u64, piece: u64, pattern: &Pattern) -> Result<()> {
         self.queued += bytes;
-        while self.sent < self.queued {
-            match self.stream.write(pattern.chunk(self.origin + self.sent, self.queued - self.sent))
-            {
-                Ok(len) => self.sent += len as u64,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(error) => return Err(error).context("cannot write"),
+        let mut write = || {
+            while self.sent < self.queued {
+                let len = piece.min(self.queued - self.sent);
+                self.sent += self.stream.write(pattern.chunk(self.origin + self.sent, len))? as u64;
             }
+            self.stream.flush()
+        };
+        match write() {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(()),
+            result => result.context("cannot write"),
         }
-        Ok(())
     }
 
     /// Reads and checks what has arrived. Returns how many bytes that was.
@@ -92,7 +93,7 @@ impl Endpoint {
             pattern.check(self.origin, self.received, &buffer[..len])?;
             self.received += len as u64;
             // A short read has drained the socket, unless the end of input is still to be read.
-            if len < buffer.len() && !hung_up {
+            if len < buffer.len() && !hung_up && self.stream.short_read_drains() {
                 break;
             }
         }

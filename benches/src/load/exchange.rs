@@ -50,6 +50,9 @@ impl Exchange {
         let lanes = (0..load.connections)
             .map(|stream| Lane::open(stream, load.traffic, &mut wire))
             .collect::<Result<_>>()?;
+        for _ in 0..load.traffic.idle_connections() {
+            wire.connect(0)?;
+        }
         Ok(Self { load, wire, lanes })
     }
 }
@@ -64,7 +67,8 @@ impl Driver for Exchange {
         let mut busy = lanes.len();
         while busy > 0 {
             let arrival = wire.next(meter)?;
-            let lane = &mut lanes[arrival.id / endpoints_per_lane];
+            // An idle connection has no lane, and is reported once as writable.
+            let Some(lane) = lanes.get_mut(arrival.id / endpoints_per_lane) else { continue };
             if lane.mirror == Some(arrival.id) {
                 wire.send(arrival.id, arrival.bytes)?;
             } else if arrival.complete {

@@ -26,8 +26,9 @@ impl Timing {
 pub struct Tally {
     pub messages: u64,
     pub elapsed: Duration,
-    /// Nanoseconds that each burst took.
-    pub latency: Histogram<u64>,
+    /// Latencies are those of a whole burst.
+    pub p50_ns: f64,
+    pub p99_ns: f64,
 }
 
 pub struct Meter {
@@ -37,13 +38,26 @@ pub struct Meter {
     last_progress: Instant,
     messages: u64,
     latency: Histogram<u64>,
+    adopted: Option<Tally>,
 }
 
 impl Meter {
     pub fn start(length: Duration, patience: Duration) -> Self {
         let latency = Histogram::new(3).expect("three significant digits are supported");
         let start = Instant::now();
-        Self { start, end: start + length, patience, last_progress: start, messages: 0, latency }
+        Self {
+            start,
+            end: start + length,
+            patience,
+            last_progress: start,
+            messages: 0,
+            latency,
+            adopted: None,
+        }
+    }
+
+    pub fn length(&self) -> Duration {
+        self.end - self.start
     }
 
     /// After this nothing new is sent, but what is under way must still arrive.
@@ -64,7 +78,14 @@ impl Meter {
         Ok(self.last_progress < self.end)
     }
 
+    /// Takes another program's measurements for the phase's own.
+    pub fn adopt(&mut self, tally: Tally) {
+        self.adopted = Some(tally);
+    }
+
     pub fn finish(self) -> Tally {
-        Tally { messages: self.messages, elapsed: self.start.elapsed(), latency: self.latency }
+        let elapsed = self.start.elapsed();
+        let [p50_ns, p99_ns] = [0.5, 0.99].map(|at| self.latency.value_at_quantile(at) as f64);
+        self.adopted.unwrap_or(Tally { messages: self.messages, elapsed, p50_ns, p99_ns })
     }
 }

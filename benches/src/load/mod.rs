@@ -1,16 +1,21 @@
 //! The load generator: one thread that checks every byte and stops by itself.
 
 mod connect;
+mod datagrams;
 mod endpoint;
 mod exchange;
 mod fan_out;
+mod http;
 mod idle;
 mod meter;
 mod paced;
 mod pattern;
+mod redis;
+mod stream;
 mod target;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod wire;
 
 use anyhow::Result;
@@ -19,6 +24,7 @@ use crate::probe::Probe;
 use meter::Meter;
 pub use meter::{Tally, Timing};
 pub use target::{Loopback, Target, Upstream};
+pub use tls::TlsClient;
 use wire::Wire;
 
 /// The shape of the traffic.
@@ -27,6 +33,12 @@ use wire::Wire;
 pub enum Traffic {
     /// Each connection sends a burst, waits for it to come back, and sends the next.
     Echo,
+    /// As `Echo`, under TLS.
+    Tls,
+    /// As `Echo`, written in pieces of 4 KiB.
+    Trickle,
+    /// As `Echo`, beside connections that stay silent.
+    Sparse { idle: usize },
     /// Bursts leave on a fixed schedule, answered or not.
     Paced { bursts_per_second: u32 },
     /// Each connection echoes one burst and then stays silent.
@@ -39,12 +51,30 @@ pub enum Traffic {
     RelayBulk,
     /// Bursts go through a proxy to the generator, and back again.
     RelayEcho,
+    /// As `Echo`, with a UDP datagram for each message.
+    Datagrams,
+    /// One HTTP request at a time on each connection. Size and depth are not used.
+    Http,
+    /// `redis-benchmark`'s SET test. The size is that of the value.
+    RedisSet,
+    /// Its GET test.
+    RedisGet,
 }
 
 impl Traffic {
     /// Whether the server is a proxy, with the generator as its upstream.
     pub fn is_relayed(self) -> bool {
         matches!(self, Self::RelayBulk | Self::RelayEcho)
+    }
+
+    /// Silent connections that are opened as well.
+    pub fn idle_connections(self) -> usize {
+        if let Self::Sparse { idle } = self { idle } else { 0 }
+    }
+
+    /// Whether any program that sends it is installed.
+    pub fn is_available(self) -> bool {
+        !matches!(self, Self::RedisSet | Self::RedisGet) || which::which(redis::PROGRAM).is_ok()
     }
 }
 
@@ -89,17 +119,24 @@ impl Generator {
 impl Load {
     /// Opens the connections.
     pub fn open(self, target: Target) -> Result<Generator> {
-        let wire = Wire::new(&self, target)?;
+        let server = target.server;
+        let wire = || Wire::new(&self, target);
         Ok(Generator(match self.traffic {
-            Traffic::Echo | Traffic::RelayBulk | Traffic::RelayEcho => {
-                Box::new(exchange::Exchange::open(self, wire)?)
-            }
+            Traffic::Echo
+            | Traffic::Tls
+            | Traffic::Trickle
+            | Traffic::Sparse { .. }
+            | Traffic::RelayBulk
+            | Traffic::RelayEcho => Box::new(exchange::Exchange::open(self, wire()?)?),
             Traffic::Paced { bursts_per_second } => {
-                Box::new(paced::Paced::open(self, bursts_per_second, wire)?)
+                Box::new(paced::Paced::open(self, bursts_per_second, wire()?)?)
             }
-            Traffic::Idle => Box::new(idle::Idle::open(&self, wire)?),
-            Traffic::Connect => Box::new(connect::Connect::new(&self, wire)),
-            Traffic::FanOut => Box::new(fan_out::FanOut::open(self, wire)?),
+            Traffic::Idle => Box::new(idle::Idle::open(&self, wire()?)?),
+            Traffic::Connect => Box::new(connect::Connect::new(&self, wire()?)),
+            Traffic::FanOut => Box::new(fan_out::FanOut::open(self, wire()?)?),
+            Traffic::Datagrams => Box::new(datagrams::Datagrams::open(self, server)?),
+            Traffic::Http => Box::new(http::Http::open(&self, server)?),
+            Traffic::RedisSet | Traffic::RedisGet => Box::new(redis::Redis::open(self, server)?),
         }))
     }
 

@@ -8,6 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, ensure};
 use socket2::SockRef;
 
+use super::TlsClient;
+
 /// How long a connection may take to open, directly or through a proxy.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -22,6 +24,19 @@ impl Loopback {
     pub fn addr(self) -> SocketAddr {
         self.0
     }
+
+    /// Opens a lasting connection.
+    pub(super) fn connect(self) -> Result<TcpStream> {
+        let socket = TcpStream::connect_timeout(&self.0, CONNECT_TIMEOUT);
+        lasting(socket.with_context(|| format!("cannot connect to {self}"))?)
+    }
+}
+
+fn lasting(socket: TcpStream) -> Result<TcpStream> {
+    socket.set_nodelay(true)?;
+    // Ending with a reset leaves no ports in TIME_WAIT for the next trial to run short of.
+    SockRef::from(&socket).set_linger(Some(Duration::ZERO))?;
+    Ok(socket)
 }
 
 impl FromStr for Loopback {
@@ -61,7 +76,7 @@ impl Upstream {
 
     pub(super) fn accept(&self) -> Result<TcpStream> {
         let addr = self.addr()?;
-        Ok(self.0.accept().with_context(|| format!("the proxy did not dial {addr}"))?.0)
+        lasting(self.0.accept().with_context(|| format!("the proxy did not dial {addr}"))?.0)
     }
 }
 
@@ -70,4 +85,6 @@ pub struct Target {
     pub server: Loopback,
     /// Present when the server is a proxy.
     pub upstream: Option<Upstream>,
+    /// Present when the server speaks TLS.
+    pub tls: Option<TlsClient>,
 }

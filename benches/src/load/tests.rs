@@ -1,7 +1,7 @@
 //! The generator against small servers, honest and faulty.
 
 use std::io::{Read, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, UdpSocket};
 use std::thread;
 use std::time::Duration;
 
@@ -39,7 +39,7 @@ fn run(load: Load, fault: Fault) -> Result<Tally> {
             });
         }
     });
-    let mut generator = load.open(Target { server, upstream: None })?;
+    let mut generator = load.open(Target { server, upstream: None, tls: None })?;
     let tally = generator.run(TIMING, &mut Unobserved)?;
     // Connections outlast a slice, so each stream must go on from where it stopped.
     generator.run(Timing { window: Duration::ZERO, ..TIMING }, &mut Unobserved)?;
@@ -57,6 +57,8 @@ fn an_honest_echo_passes() {
     for load in [
         Load { connections: 3, depth: 16, ..ECHO },
         Load { size: 1_000_003, ..ECHO },
+        Load { traffic: Traffic::Trickle, size: 1_000_003, ..ECHO },
+        Load { traffic: Traffic::Sparse { idle: 3 }, connections: 2, ..ECHO },
         Load { traffic: Traffic::Connect, connections: 2, ..ECHO },
         Load { traffic: Traffic::Paced { bursts_per_second: 1000 }, connections: 3, ..ECHO },
     ] {
@@ -112,9 +114,36 @@ fn a_stall_is_charged_to_every_burst_it_delays() {
         true
     };
     let load = Load { traffic: Traffic::Paced { bursts_per_second: 1000 }, ..ECHO };
-    let latency = run(load, stall).unwrap().latency;
-    let delayed = latency.count_between(Duration::from_millis(50).as_nanos() as u64, u64::MAX);
-    assert!(delayed >= 50, "only {delayed} bursts were charged");
+    // Charged to one burst alone, the stall would not reach the 99th percentile.
+    let p99 = Duration::from_nanos(run(load, stall).unwrap().p99_ns as u64);
+    assert!(p99 >= Duration::from_millis(100), "p99 is only {p99:?}");
+}
+
+/// Runs bursts of datagrams against a server that drops those for which `fault` returns false.
+fn run_datagrams(fault: Fault) -> Result<Tally> {
+    let socket = UdpSocket::bind(Loopback::ANY_PORT.addr())?;
+    let server = socket.local_addr()?.to_string().parse()?;
+    thread::spawn(move || {
+        let mut buffer = [0; 2048];
+        for nth in 0.. {
+            let (len, from) = socket.recv_from(&mut buffer).unwrap();
+            let mut reply = buffer[..len].to_vec();
+            if fault(nth, &mut reply) {
+                socket.send_to(&reply, from).unwrap();
+            }
+        }
+    });
+    let load = Load { traffic: Traffic::Datagrams, depth: 4, ..ECHO };
+    load.open(Target { server, upstream: None, tls: None })?.run(TIMING, &mut Unobserved)
+}
+
+#[test]
+fn a_lost_or_shortened_datagram_is_caught() {
+    let error = |fault| run_datagrams(fault).err().expect("the fault went unnoticed").to_string();
+    assert!(run_datagrams(|_, _| true).unwrap().messages >= 4);
+    assert!(error(|nth, _| nth != 1).contains("corrupt"));
+    assert!(error(|nth, _| nth != 3).contains("were lost"));
+    assert!(error(|_, reply| reply.pop().is_some()).contains("63 bytes"));
 }
 
 #[test]

@@ -10,15 +10,17 @@ use anyhow::{Context, Result, bail};
 use mio::{Events, Interest, Poll, Token};
 use nix::errno::Errno;
 use nix::sys::socket::{setsockopt, sockopt::IpBindAddressNoPort};
-use socket2::{Domain, SockRef, Socket, Type};
+use rustls::ClientConnection;
+use socket2::{Domain, Socket, Type};
 
 use super::endpoint::Endpoint;
 use super::meter::Meter;
 use super::pattern::{CHUNK_BYTES, Pattern};
-use super::target::CONNECT_TIMEOUT;
-use super::{Load, Target};
+use super::stream::Stream;
+use super::{Load, Target, Traffic};
 
 const EVENTS_PER_WAIT: usize = 256;
+const TRICKLE_BYTES: u64 = 4096;
 
 /// A socket that the poller has reported.
 struct Ready {
@@ -46,6 +48,8 @@ pub struct Wire {
     pattern: Pattern,
     buffer: Vec<u8>,
     burst_bytes: u64,
+    /// The most that one write carries.
+    piece_bytes: u64,
 }
 
 impl Wire {
@@ -59,15 +63,14 @@ impl Wire {
             pattern: Pattern::new(load.size),
             buffer: vec![0; CHUNK_BYTES],
             burst_bytes: load.burst_bytes(),
+            piece_bytes: if load.traffic == Traffic::Trickle { TRICKLE_BYTES } else { u64::MAX },
         })
     }
 
     /// Opens a lasting connection that carries the given stream of the pattern. Returns its id.
     pub fn connect(&mut self, stream: usize) -> Result<usize> {
-        let server = self.target.server;
-        let socket = TcpStream::connect_timeout(&server.addr(), CONNECT_TIMEOUT)
-            .with_context(|| format!("cannot open connection {stream} to {server}"))?;
-        self.keep(socket, stream)
+        let socket = self.target.server.connect();
+        self.keep(socket.with_context(|| format!("connection {stream}"))?, stream)
     }
 
     /// Accepts the proxy's next connection. Returns its id.
@@ -77,12 +80,10 @@ impl Wire {
     }
 
     fn keep(&mut self, socket: TcpStream, stream: usize) -> Result<usize> {
-        socket.set_nodelay(true)?;
+        let session = self.target.tls.as_ref().map(|tls| tls.handshake(&socket)).transpose()?;
         socket.set_nonblocking(true)?;
-        // Ending with a reset leaves no ports in TIME_WAIT for the next trial to run short of.
-        SockRef::from(&socket).set_linger(Some(Duration::ZERO))?;
         let id = self.endpoints.len();
-        self.install(id, socket, stream)?;
+        self.install(id, socket, session, stream)?;
         Ok(id)
     }
 
@@ -101,15 +102,21 @@ impl Wire {
             Err(error) if error.raw_os_error() != Some(Errno::EINPROGRESS as i32) => {
                 Err(error).with_context(|| format!("cannot connect to {server}"))
             }
-            _ => self.install(id, socket.into(), stream),
+            _ => self.install(id, socket.into(), None, stream),
         }
     }
 
-    fn install(&mut self, id: usize, socket: TcpStream, stream: usize) -> Result<()> {
+    fn install(
+        &mut self,
+        id: usize,
+        socket: TcpStream,
+        session: Option<ClientConnection>,
+        stream: usize,
+    ) -> Result<()> {
         let mut socket = mio::net::TcpStream::from_std(socket);
         let interest = Interest::READABLE | Interest::WRITABLE;
         self.poll.registry().register(&mut socket, Token(id), interest)?;
-        let endpoint = Endpoint::new(socket, self.pattern.origin(stream));
+        let endpoint = Endpoint::new(Stream::new(socket, session), self.pattern.origin(stream));
         match self.endpoints.get_mut(id) {
             Some(old) => *old = endpoint,
             None => self.endpoints.push(endpoint),
@@ -118,7 +125,9 @@ impl Wire {
     }
 
     pub fn send(&mut self, id: usize, bytes: u64) -> Result<()> {
-        self.endpoints[id].send(bytes, &self.pattern).with_context(|| format!("connection {id}"))
+        self.endpoints[id]
+            .send(bytes, self.piece_bytes, &self.pattern)
+            .with_context(|| format!("connection {id}"))
     }
 
     /// Sends a burst that is to come back on the same connection.

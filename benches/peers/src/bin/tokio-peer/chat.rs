@@ -48,7 +48,7 @@ impl Room {
         let (author, channel) = (self.joined, self.channel.clone());
         let (input, output) = stream.into_split();
         let writer = tokio::spawn(deliver(channel.subscribe(), output, author, self.batch));
-        let codec = if self.batch == Batch::Reads { RawLines::All } else { RawLines::Each };
+        let codec = if self.batch == Batch::Reads { RawLines::all() } else { RawLines::each() };
         async move {
             let mut frames = FramedRead::new(input, codec);
             while let Some(Ok(frame)) = frames.next().await {

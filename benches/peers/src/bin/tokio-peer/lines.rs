@@ -4,10 +4,13 @@ use std::io;
 
 use bytes::BytesMut;
 use futures_util::{SinkExt, StreamExt};
+use memchr::{memchr, memrchr};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_util::codec::{
     Decoder, Encoder, Framed, FramedRead, FramedWrite, LinesCodec, LinesCodecError,
 };
+use twinloop_peers::{LINE_READ_BYTES, answer_lines};
 
 pub async fn send(stream: TcpStream) -> Result<(), LinesCodecError> {
     let mut framed = Framed::new(stream, LinesCodec::new());
@@ -22,7 +25,20 @@ pub async fn forward_strings(stream: TcpStream) -> Result<(), LinesCodecError> {
 }
 
 pub async fn forward_bytes(stream: TcpStream) -> io::Result<()> {
-    forward(stream, RawLines::Each).await
+    forward(stream, RawLines::each()).await
+}
+
+pub async fn by_hand(mut stream: TcpStream) -> io::Result<()> {
+    let (mut input, mut output) = (Vec::new(), Vec::new());
+    loop {
+        input.reserve(LINE_READ_BYTES);
+        if stream.read_buf(&mut input).await? == 0 {
+            return Ok(());
+        }
+        input.drain(..answer_lines(&input, &mut output));
+        stream.write_all(&output).await?;
+        output.clear();
+    }
 }
 
 async fn forward<C, T, E>(mut stream: TcpStream, codec: C) -> Result<(), E>
@@ -37,11 +53,22 @@ where
 
 /// Cuts input at line ends, which stay part of the frame.
 #[derive(Clone, Copy)]
-pub enum RawLines {
+pub struct RawLines {
+    one_line: bool,
+    /// Bytes known to hold no line end, so that a long line is searched once.
+    searched: usize,
+}
+
+impl RawLines {
     /// A frame is one line.
-    Each,
+    pub fn each() -> Self {
+        Self { one_line: true, searched: 0 }
+    }
+
     /// A frame is all the whole lines that have arrived.
-    All,
+    pub fn all() -> Self {
+        Self { one_line: false, searched: 0 }
+    }
 }
 
 impl Decoder for RawLines {
@@ -49,11 +76,11 @@ impl Decoder for RawLines {
     type Error = io::Error;
 
     fn decode(&mut self, input: &mut BytesMut) -> io::Result<Option<BytesMut>> {
-        let end = match self {
-            Self::Each => memchr::memchr(b'\n', input),
-            Self::All => memchr::memrchr(b'\n', input),
-        };
-        Ok(end.map(|end| input.split_to(end + 1)))
+        let new = &input[self.searched..];
+        let end = if self.one_line { memchr(b'\n', new) } else { memrchr(b'\n', new) };
+        let frame = end.map(|end| input.split_to(self.searched + end + 1));
+        self.searched = if frame.is_some() { 0 } else { input.len() };
+        Ok(frame)
     }
 }
 

@@ -1,16 +1,32 @@
-//! The benchmark's servers on tokio's current-thread runtime.
+//! The benchmark's servers on tokio.
 
 mod chat;
 mod echo;
+mod http;
 mod lines;
+mod remote;
+mod timers;
+mod tls;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use clap::Parser;
 use tokio::io::copy_bidirectional_with_sizes;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Builder;
 
 const RELAY_BUFFER_BYTES: usize = 256 * 1024;
+
+#[derive(Parser)]
+struct Args {
+    #[command(flatten)]
+    cli: twinloop_peers::Cli<Service>,
+    /// With more than one, the multi-threaded runtime is used.
+    #[arg(long, global = true, default_value_t = 1)]
+    threads: usize,
+}
 
 #[derive(clap::Subcommand)]
 enum Service {
@@ -28,6 +44,29 @@ enum Service {
     LinesForward,
     /// As `lines-forward`, with a codec that neither copies to a string nor checks UTF-8.
     LinesBytes,
+    /// Answer each line with no codec, in one write for each read.
+    LinesByHand,
+    /// Answer each line from a business thread.
+    Remote,
+    /// Set and cancel timers before answering each line.
+    Timers {
+        #[arg(long)]
+        count: u64,
+        /// Use a `DelayQueue` instead of a `Sleep` for each.
+        #[arg(long)]
+        queue: bool,
+    },
+    /// Answer HTTP requests with hyper, in either version, as twinloop's example does.
+    Http,
+    /// Answer HTTP/1 requests only.
+    Http1,
+    /// Echo over TLS.
+    Tls {
+        #[arg(long)]
+        cert: PathBuf,
+        #[arg(long)]
+        key: PathBuf,
+    },
     /// Send each line to every other client.
     Chat {
         #[arg(long)]
@@ -41,10 +80,17 @@ enum Service {
 }
 
 fn main() -> Result<()> {
-    let (service, listener) = twinloop_peers::start("tokio")?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let Args { cli, threads } = Args::parse();
+    let listener = twinloop_peers::listen(cli.listen, "tokio")?;
+    let mut builder =
+        if threads > 1 { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    // The timer driver costs a little on every turn, so only the service that needs it has it.
+    if matches!(cli.service, Service::Timers { .. }) {
+        builder.enable_time();
+    }
+    let runtime = builder.worker_threads(threads).enable_io().build()?;
     // Accepting in a task spares `block_on` an extra poll of the driver on each wake-up.
-    runtime.block_on(runtime.spawn(run(service, listener)))?
+    runtime.block_on(runtime.spawn(run(cli.service, listener)))?
 }
 
 async fn run(service: Service, listener: std::net::TcpListener) -> Result<()> {
@@ -55,6 +101,23 @@ async fn run(service: Service, listener: std::net::TcpListener) -> Result<()> {
         Service::LinesSend => serve(listener, lines::send).await,
         Service::LinesForward => serve(listener, lines::forward_strings).await,
         Service::LinesBytes => serve(listener, lines::forward_bytes).await,
+        Service::LinesByHand => serve(listener, lines::by_hand).await,
+        Service::Remote => {
+            let jobs = remote::start_business();
+            serve(listener, |stream| remote::serve(stream, jobs.clone())).await
+        }
+        Service::Timers { count, queue: false } => {
+            serve(listener, |stream| timers::sleeps(stream, count)).await
+        }
+        Service::Timers { count, queue: true } => {
+            serve(listener, |stream| timers::queue(stream, count)).await
+        }
+        Service::Http => serve(listener, http::auto).await,
+        Service::Http1 => serve(listener, http::http1).await,
+        Service::Tls { cert, key } => {
+            let acceptor = tls::acceptor(&cert, &key)?;
+            serve(listener, |stream| tls::echo(acceptor.clone(), stream)).await
+        }
         Service::Chat { batch } => {
             let mut room = chat::Room::new(batch);
             serve(listener, |stream| room.join(stream)).await

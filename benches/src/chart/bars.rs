@@ -1,0 +1,58 @@
+//! Ratios as horizontal bars, with their quartiles as whiskers.
+
+use std::path::Path;
+
+use anyhow::Result;
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+
+use super::{FONT, INK};
+use crate::stats::Ratio;
+
+const ROW_PIXELS: u32 = 26;
+/// A longer bar is cut off here, or it would flatten the rest. Its figure is still given.
+const LONGEST: f64 = 8.0;
+
+pub struct Bar {
+    pub label: String,
+    pub colour: RGBColor,
+    pub ratio: Option<Ratio>,
+    pub note: String,
+}
+
+pub fn draw(path: &Path, title: &str, axis: &str, bars: &[Bar]) -> Result<()> {
+    let rows = bars.len() as f64;
+    let size = (860, 110 + ROW_PIXELS * bars.len() as u32);
+    let area = SVGBackend::new(path, size).into_drawing_area();
+    area.fill(&WHITE)?;
+    let ratios = bars.iter().filter_map(|bar| bar.ratio);
+    let widest = ratios.map(|ratio| ratio.upper_quartile).fold(1.0, f64::max).min(LONGEST);
+    let mut chart = ChartBuilder::on(&area.titled(title, (FONT, 20))?)
+        .margin(12)
+        .margin_left(140)
+        .margin_right(260)
+        .x_label_area_size(44)
+        .build_cartesian_2d(0.0..widest, 0.0..rows)?;
+    let mut mesh = chart.configure_mesh();
+    mesh.disable_y_mesh().max_light_lines(0).x_labels(6).label_style((FONT, 15));
+    mesh.bold_line_style(INK.mix(0.1)).x_desc(axis).draw()?;
+
+    let text = |side| (FONT, 16).into_font().color(&INK).pos(Pos::new(side, VPos::Center));
+    let plot = chart.plotting_area();
+    for (index, bar) in bars.iter().enumerate() {
+        let y = rows - index as f64 - 0.5;
+        let mut note = bar.note.clone();
+        if let Some(ratio) = bar.ratio {
+            let [low, median, high] =
+                [ratio.lower_quartile, ratio.median, ratio.upper_quartile].map(|x| x.min(widest));
+            plot.draw(&Rectangle::new([(0.0, y - 0.35), (median, y + 0.35)], bar.colour.filled()))?;
+            plot.draw(&PathElement::new([(low, y), (high, y)], INK.stroke_width(2)))?;
+            note = format!("{:.2}x ({note})", ratio.median);
+        }
+        let label = Text::new(bar.label.clone(), (-8, 0), text(HPos::Right));
+        plot.draw(&(EmptyElement::at((0.0, y)) + label))?;
+        plot.draw(&(EmptyElement::at((widest, y)) + Text::new(note, (10, 0), text(HPos::Left))))?;
+    }
+    plot.draw(&PathElement::new([(1.0, 0.0), (1.0, rows)], INK))?;
+    Ok(area.present()?)
+}

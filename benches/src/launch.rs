@@ -1,0 +1,104 @@
+//! Starting each kind of server on a free loopback port.
+
+use std::fs;
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::load::{Load, Loopback, Target, TlsClient, Traffic, Upstream};
+use crate::process::Process;
+
+/// How a server is told where to listen.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub enum Dialect {
+    /// It takes `--listen` and prints `listening on ADDR`.
+    Announcing,
+    Haproxy {
+        splice: bool,
+    },
+    Redis,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Launch {
+    pub program: PathBuf,
+    pub args: Vec<String>,
+    pub dialect: Dialect,
+}
+
+impl Launch {
+    /// Returns when the server takes connections. Its files go in `directory`.
+    pub fn start(&self, load: &Load, directory: &Path) -> Result<(Process, Target)> {
+        let mut command = Command::new(&self.program);
+        command.args(&self.args).stdin(Stdio::null());
+        let certify = || TlsClient::certify(&mut command, directory);
+        let tls = (load.traffic == Traffic::Tls).then(certify).transpose()?;
+        let relayed = load.traffic.is_relayed();
+        let upstream = relayed.then(|| Upstream::bind(Loopback::ANY_PORT)).transpose()?;
+        let behind = upstream.as_ref().map(Upstream::addr).transpose()?;
+        let (process, server) = match self.dialect {
+            Dialect::Announcing => announcing(command, behind),
+            Dialect::Haproxy { splice } => {
+                haproxy(command, behind.context("HAProxy only relays")?, splice, directory)
+            }
+            Dialect::Redis => redis(command, directory),
+        }?;
+        Ok((process, Target { server, upstream, tls }))
+    }
+}
+
+fn announcing(mut command: Command, upstream: Option<Loopback>) -> Result<(Process, Loopback)> {
+    command.args(upstream.map(|addr| format!("--upstream={addr}")));
+    command.args(["--listen", &Loopback::ANY_PORT.to_string()]);
+    let (process, rest) = Process::spawn_until(&mut command, "listening on ")?;
+    Ok((process, rest.split(' ').next().unwrap_or_default().parse()?))
+}
+
+/// HAProxy inherits its listener as standard input, so it can be dialled at once.
+fn haproxy(
+    mut command: Command,
+    upstream: Loopback,
+    splice: bool,
+    directory: &Path,
+) -> Result<(Process, Loopback)> {
+    let (listener, addr) = free_port()?;
+    let splice = if splice { "option splice-request\n option splice-response" } else { "" };
+    let path = directory.join("haproxy.cfg");
+    let config = format!(
+        "global
+           nbthread 1
+           maxconn 1000
+           tune.bufsize 262144
+           tune.pipesize 1048576
+         listen relay
+           mode tcp
+           bind fd@0
+           timeout connect 10s
+           timeout client 1h
+           timeout server 1h
+           {splice}
+           server upstream {upstream}\n"
+    );
+    fs::write(&path, config).with_context(|| format!("cannot write {}", path.display()))?;
+    command.args(["-db", "-f"]).arg(path).stdin(OwnedFd::from(listener)).stdout(Stdio::null());
+    Ok((Process::spawn(&mut command)?, addr))
+}
+
+/// If another program takes the port first, the server never gets ready and no load is sent.
+fn redis(mut command: Command, directory: &Path) -> Result<(Process, Loopback)> {
+    let (_, addr) = free_port()?;
+    let (ip, port) = (addr.addr().ip().to_string(), addr.addr().port().to_string());
+    command.args(["--bind", &ip, "--port", &port, "--save", "", "--latency-tracking", "no"]);
+    command.arg("--dir").arg(directory);
+    Ok((Process::spawn_until(&mut command, "Ready to accept connections")?.0, addr))
+}
+
+fn free_port() -> Result<(TcpListener, Loopback)> {
+    let listener = TcpListener::bind(Loopback::ANY_PORT.addr())?;
+    let addr = listener.local_addr()?.to_string().parse()?;
+    Ok((listener, addr))
+}

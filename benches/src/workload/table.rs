@@ -1,0 +1,138 @@
+//! The table of workloads.
+
+use super::Workload as W;
+use super::servers::*;
+use crate::contender::Contender as C;
+use crate::load::Load;
+use crate::load::Traffic::{self, *};
+use crate::sample::Metric::{Memory, P50};
+
+const KIB: usize = 1024;
+
+const fn load(traffic: Traffic, connections: usize, depth: usize, size: usize) -> Load {
+    Load { traffic, connections, size, depth }
+}
+
+const CROWDED_ECHOES: &[C] = &[
+    TOKIO_ECHO,
+    TOKIO_LEAN,
+    COMPIO_ECHO,
+    C::peer("compio-pooled", COMPIO, "echo-pooled --buffers=8192"),
+    MONOIO_ECHO,
+    C::peer("ringline", RINGLINE, "echo --buffers=8192 --buffer=1024"),
+    NIO_ECHO,
+    AIO_ECHO,
+    FLOOR_ECHO,
+];
+
+const BULK_ECHOES: &[C] = &[
+    TOKIO_LEAN,
+    C::peer("tokio", TOKIO, "echo --buffer=131072"),
+    C::peer("compio", COMPIO, "echo --buffer=131072"),
+    C::peer("monoio", MONOIO, "echo --buffer=131072"),
+    C::peer("ringline-direct", RINGLINE, "echo-direct --buffers=32 --buffer=65536"),
+    NIO_ECHO,
+    AIO_ECHO,
+    FLOOR_ECHO,
+];
+
+const LINE_SERVERS: &[C] = &[
+    TOKIO_FORWARD,
+    C::peer("tokio-send", TOKIO, "lines-send"),
+    TOKIO_BYTES,
+    C::peer("tokio-by-hand", TOKIO, "lines-by-hand"),
+    C::peer("compio-by-hand", COMPIO, "lines"),
+    C::peer("monoio-by-hand", MONOIO, "lines"),
+    C::peer("ringline-by-hand", RINGLINE, "lines --buffers=128"),
+    nio(LINES, ""),
+    aio(LINES, ""),
+    FLOOR_ECHO,
+];
+
+const LONG_LINE_SERVERS: &[C] =
+    &[TOKIO_FORWARD, TOKIO_BYTES, nio(LINES, ""), aio(LINES, ""), FLOOR_ECHO];
+
+const IDLERS: &[C] = &[
+    TOKIO_LEAN,
+    TOKIO_ECHO,
+    TOKIO_FORWARD,
+    COMPIO_POOLED,
+    MONOIO_ECHO,
+    C::peer("ringline", RINGLINE, "echo --accumulator=64"),
+    nio(LINES, ""),
+    aio(LINES, ""),
+    FLOOR_ECHO,
+];
+
+const SPARSE_ECHOES: &[C] =
+    &[TOKIO_ECHO, COMPIO_ECHO, MONOIO_ECHO, RINGLINE_ECHO, NIO_ECHO, AIO_ECHO, FLOOR_ECHO];
+
+const CHATS: &[C] = &[
+    C::peer("tokio-batched", TOKIO, "chat --batch=writes"),
+    C::peer("tokio-broadcast", TOKIO, "chat --batch=none"),
+    C::peer("tokio-chunked", TOKIO, "chat --batch=reads"),
+    nio(CHAT, ""),
+    aio(CHAT, ""),
+    C::floor("floor", FLOOR, "fan-out"),
+];
+
+const UDP_ECHOES: &[C] = &[
+    C::peer("tokio", UDP_PEER, "tokio"),
+    C::peer("quinn-udp", UDP_PEER, "quinn"),
+    nio(UDP_ECHO, ""),
+    aio(UDP_ECHO, ""),
+    C::floor("floor", UDP_PEER, "floor"),
+];
+
+const TIMER_SERVERS: &[C] = &[
+    C::peer("tokio-sleep", TOKIO, "timers --count=1000000"),
+    C::peer("tokio-queue", TOKIO, "timers --count=1000000 --queue"),
+    nio(TIMERS, "--count=1000000"),
+    aio(TIMERS, "--count=1000000"),
+];
+
+const ASYNC_ECHOES: &[C] = &[
+    TOKIO_ECHO,
+    nio(ASYNC_ECHO, ""),
+    aio(ASYNC_ECHO, ""),
+    NIO_ECHO.named("nio-callbacks"),
+    AIO_ECHO.named("aio-callbacks"),
+];
+
+const WEB_SERVERS: &[C] = &[
+    C::peer("tokio", TOKIO, "http"),
+    C::peer("tokio-http1", TOKIO, "http1"),
+    nio(HYPER, ""),
+    aio(HYPER, ""),
+];
+
+const TRIP: &str = "round trip";
+const PACED: Traffic = Paced { bursts_per_second: 10_000 };
+
+pub static WORKLOADS: &[W] = &[
+    W::new("ping-pong", TRIP, load(Echo, 256, 1, 64), ECHOES),
+    W::new("ping-pong-5k", TRIP, load(Echo, 5_000, 1, 64), CROWDED_ECHOES),
+    W::new("echo-64k", TRIP, load(Echo, 16, 1, 64 * KIB), BULK_ECHOES),
+    W::new("latency", TRIP, load(Echo, 1, 1, 64), LOW_LATENCY).judged_by(P50),
+    W::new("latency-paced", TRIP, load(PACED, 1, 1, 64), LOW_LATENCY).judged_by(P50),
+    W::new("lines", "line", load(Echo, 64, 128, 32), LINE_SERVERS),
+    W::new("long-line", "line", load(Trickle, 1, 1, 64 * KIB * KIB), LONG_LINE_SERVERS),
+    W::new("idle", "connection", load(Idle, 10_000, 1, 32), IDLERS).judged_by(Memory),
+    W::new("sparse", TRIP, load(Sparse { idle: 10_000 }, 10, 1, 64), SPARSE_ECHOES),
+    W::new("connect", "connection", load(Connect, 32, 1, 64), ECHOES),
+    W::new("fan-out", "delivery", load(FanOut, 1_000, 32, 64), CHATS),
+    W::new("relay", "GB", load(RelayBulk, 4, 64, 256 * KIB), RELAYS),
+    W::new("relay-small", TRIP, load(RelayEcho, 64, 1, 64), RELAYS),
+    W::new("kv-set", "SET", load(RedisSet, 50, 128, 3), STORES),
+    W::new("kv-get", "GET", load(RedisGet, 50, 128, 3), STORES),
+    W::new("kv-set-p1", "SET", load(RedisSet, 50, 1, 3), STORES),
+    W::new("kv-get-p1", "GET", load(RedisGet, 50, 1, 3), STORES),
+    // More datagrams in flight would overflow the default receive buffer of a server without GRO.
+    W::new("udp", "datagram", load(Datagrams, 2, 32, 1_200), UDP_ECHOES),
+    W::new("remote-writes", "write", load(Echo, 64, 128, 32), REMOTE_WRITERS),
+    W::new("remote-latency", TRIP, load(Echo, 1, 1, 64), REMOTE_WRITERS).judged_by(P50),
+    W::new("timers", "million timers set and cancelled", load(Echo, 1, 1, 16), TIMER_SERVERS),
+    W::new("async-echo", TRIP, load(Echo, 256, 1, 64), ASYNC_ECHOES),
+    W::new("hyper", "request", load(Http, 256, 1, 35), WEB_SERVERS),
+    W::new("tls-echo", TRIP, load(Tls, 256, 1, 64), TLS_ECHOES),
+];
