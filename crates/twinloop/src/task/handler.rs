@@ -86,7 +86,6 @@ impl Tasks {
         }
         if scheduler.has_tasks() != self.keeper.is_some() {
             self.keeper = scheduler.has_tasks().then(|| cx.handle(self.key));
-            runtime.state.borrow_mut().alarms.disarm_if_empty();
         }
         value
     }

@@ -11,7 +11,7 @@ use std::{fmt, io, mem};
 
 use async_task::{Task, WithInfo};
 
-use super::runtime::current;
+use super::runtime::{Runtime, current};
 use super::{Tasks, with_cx};
 use crate::{Cx, Error};
 
@@ -19,7 +19,8 @@ type Payload = Box<dyn Any + Send>;
 
 /// Starts a task on the calling task's loop. It runs whether or not the handle is kept.
 ///
-/// A panic ends that task alone, and resets the streams that it owns.
+/// A panic ends that task alone, and resets the streams that it owns, unless the
+/// [policy](crate::Builder::on_panic) is to stop the loop.
 ///
 /// # Panics
 ///
@@ -200,7 +201,10 @@ impl JoinError {
         let literal = payload.downcast_ref::<&str>().copied();
         let message =
             payload.downcast_ref().map(String::as_str).or(literal).unwrap_or("(no message)");
-        tracing::error!(?message, "a task panicked");
+        match current(Runtime::has_cx) {
+            true => with_cx(|cx| cx.report_panic(&*payload)),
+            false => tracing::error!(?message, "a task panicked as its loop was dropped"),
+        }
         Self(Cause::Panicked(message.into(), Mutex::new(payload)))
     }
 

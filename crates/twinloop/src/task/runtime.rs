@@ -130,7 +130,7 @@ impl Runtime {
     }
 
     #[inline]
-    fn has_cx(&self) -> bool {
+    pub fn has_cx(&self) -> bool {
         !self.over.get() && CX.is_set()
     }
 

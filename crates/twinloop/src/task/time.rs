@@ -37,10 +37,7 @@ impl Alarms {
 
     pub fn remove(&mut self, key: AlarmKey) {
         self.sleepers.remove(&key);
-    }
-
-    /// A timer that nobody waits for must not keep the loop running.
-    pub fn disarm_if_empty(&mut self) {
+        // A timer that nobody waits for must not keep the loop running.
         self.armed.take_if(|_| self.sleepers.is_empty());
     }
 

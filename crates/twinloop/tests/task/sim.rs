@@ -21,7 +21,7 @@ async fn client(seed: u64, log: Rc<RefCell<Log>>) -> std::io::Result<()> {
     let (mut reader, mut writer) = TcpStream::connect("echo:7").await?.into_split();
     let bytes = task::spawn_blocking(move || Pattern::new(seed).next_bytes(100_000)).await?;
     task::spawn(async move {
-        let mut ticks = task::interval(Duration::from_millis(3));
+        let mut ticks = task::interval(Duration::from_millis(50));
         for chunk in bytes.chunks(10_000) {
             ticks.tick().await;
             writer.write_all(chunk).await.unwrap();
@@ -68,7 +68,8 @@ fn tasks_replay_from_a_seed_in_virtual_time() {
     sim::check(10, |sim| {
         let (trace, log) = play(sim);
         assert_eq!(log.len(), 3);
-        assert!(log.iter().all(|(_, took, timeouts)| took.as_secs() >= 3600 && *timeouts > 0));
+        assert!(log.iter().all(|(_, took, _)| took.as_secs() >= 3600), "{log:?}");
+        assert!(log.iter().all(|(.., timeouts)| *timeouts > 0), "{log:?}");
         assert_eq!(play(&Sim::new(sim.seed())), (trace, log));
         assert!(traces.insert(trace), "two seeds gave one run");
     });

@@ -19,11 +19,13 @@ on_each_engine!(
     tasks_need_not_be_send_and_outlive_their_handles,
     abort_drops_the_future_from_any_thread,
     a_panic_ends_one_task_and_resets_its_stream,
+    a_panic_can_stop_the_loop,
     a_panic_in_a_destructor_is_contained,
     block_on_passes_a_panic_on,
     block_on_drops_the_tasks_that_are_left,
     blocking_work_returns_its_value_its_panic_or_a_refusal,
     threads_and_tasks_talk_over_tokio_channels,
+    a_task_can_await_work_on_a_tokio_runtime,
     wakes_that_race_with_the_end_are_harmless,
     busy_tasks_starve_neither_sockets_nor_timers,
 );
@@ -76,11 +78,21 @@ fn a_panic_ends_one_task_and_resets_its_stream(engine: EngineKind) {
         });
         let error = failed.await.unwrap_err();
         assert!(error.is_panic() && error.to_string().ends_with("on purpose"), "{error}");
+        assert_eq!(task::with_cx(|cx| cx.stats().panics), 1);
         join(client).await;
         near.write_u8(5).await?;
         assert_eq!(far.read_u8().await?, 5);
         Ok(())
     });
+}
+
+fn a_panic_can_stop_the_loop(engine: EngineKind) {
+    let builder = Builder::new().engine(engine).on_panic(twinloop::OnPanic::StopLoop);
+    let outcome = task::block_on_with(builder, async {
+        task::spawn(async { panic!("on purpose") });
+        task::sleep(twinloop_testkit::PATIENCE).await;
+    });
+    assert!(outcome.unwrap_err().to_string().ends_with("on purpose"));
 }
 
 fn a_panic_in_a_destructor_is_contained(engine: EngineKind) {
@@ -155,6 +167,18 @@ fn threads_and_tasks_talk_over_tokio_channels(engine: EngineKind) {
     for thread in task::block_on_with(Builder::new().engine(engine), body).unwrap() {
         thread.join().unwrap();
     }
+}
+
+fn a_task_can_await_work_on_a_tokio_runtime(engine: EngineKind) {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let (tokio, (done, is_done)) = (runtime.handle().clone(), oneshot::channel::<()>());
+    let other = thread::spawn(move || runtime.block_on(is_done).is_err());
+    run(engine, async move {
+        assert_eq!(tokio.spawn(async { tokio::spawn(async { 3 }).await }).await??, 3);
+        drop(done);
+        Ok(())
+    });
+    assert!(other.join().unwrap());
 }
 
 fn wakes_that_race_with_the_end_are_harmless(engine: EngineKind) {
