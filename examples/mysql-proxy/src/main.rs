@@ -69,9 +69,8 @@ fn serve(args: Args) -> Result<(), BoxError> {
     let builder = args.server.builder().limits(Limits::new().max_input(MAX_INPUT_BYTES));
     Ok(builder.run_with(|lp| {
         let gate = || Gate::new(account.clone(), args.server_version.clone());
-        let pools = Pools::new(&backend);
-        lp.add(Proxy::new(gate(), pools.clone()));
-        pools.attach(lp, &account);
+        let pools = Pools::start(lp, &backend, &account);
+        lp.add(Proxy::new(gate(), pools));
         let admin = lp.add(Admin { gate: gate(), backend: backend.clone() });
         lp.listen(admin, &args.admin)?;
         Ok(())

@@ -1,7 +1,6 @@
 //! What the proxy itself says to the server: logins, pings, resets and a session's settings.
 
 use std::collections::VecDeque;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use twinloop::pool::{Backend, Exchange, Pool, Protocol, Step};
@@ -15,20 +14,16 @@ const FIXED: [Flags; 3] =
     [Flags::FOUND_ROWS, Flags::LOCAL_FILES, Flags::MULTI_RESULTS.union(Flags::PS_MULTI_RESULTS)];
 
 /// A loop's pools, one for each choice of the [`FIXED`] flags. They share the back end's maximum.
-#[derive(Clone)]
-pub struct Pools(Rc<[Pool<Upstream>]>);
+pub struct Pools(Vec<Pool<Upstream>>);
 
 impl Pools {
-    pub fn new(backend: &Backend) -> Self {
-        Self((0..1 << FIXED.len()).map(|_| backend.pool()).collect())
-    }
-
-    pub fn attach(&self, lp: &mut Loop, account: &Arc<Account>) {
-        for (index, pool) in self.0.iter().enumerate() {
+    pub fn start(lp: &mut Loop, backend: &Backend, account: &Arc<Account>) -> Self {
+        let start = |index: usize| {
             let chosen = (0..FIXED.len()).filter(|bit| index >> bit & 1 == 1);
             let flags = chosen.map(|bit| FIXED[bit]).collect();
-            pool.attach(lp, Upstream { account: account.clone(), flags });
-        }
+            backend.pool(lp, Upstream { account: account.clone(), flags })
+        };
+        Self((0..1 << FIXED.len()).map(start).collect())
     }
 
     pub fn matching(&self, flags: Flags) -> &Pool<Upstream> {

@@ -1,9 +1,10 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use super::keeper::Keeper;
 use super::ledger::Ledger;
 use super::{Pool, PoolOptions, Protocol};
-use crate::{Endpoint, Result, ToEndpoint};
+use crate::{Endpoint, Loop, Result, ToEndpoint};
 
 /// A server to pool connections to. Its clones, on any thread, share one minimum and one maximum.
 #[derive(Clone)]
@@ -50,9 +51,12 @@ impl Backend {
         Ok(Self(Arc::new(Shared { endpoint: address.to_endpoint()?, options, ledger })))
     }
 
-    /// A pool for one loop. Give clones to its handlers, then [`attach`](Pool::attach) it.
-    pub fn pool<P: Protocol>(&self) -> Pool<P> {
-        Pool::new(self.clone())
+    /// Starts a pool on a loop. Give it, or clones of it, to that loop's handlers.
+    ///
+    /// Several pools on one loop, each with a `protocol` of its own, share the limits as loops do.
+    pub fn pool<P: Protocol>(&self, lp: &mut Loop, protocol: P) -> Pool<P> {
+        let keeper = lp.add_layer(|cx| Keeper::new(cx, self.clone(), protocol));
+        Pool(lp.handler(keeper).desk.clone())
     }
 
     /// What is dialled.

@@ -1,34 +1,16 @@
 //! Asking for a connection.
 
-use std::cell::{OnceCell, RefCell};
 use std::fmt;
 use std::rc::{Rc, Weak};
 
-use super::desk::{Books, Desk, Phase, Ticket, Waiter};
-use super::keeper::Keeper;
+use super::desk::{Desk, Phase, Ticket, Waiter};
 use super::{Backend, Lease, PoolError, Protocol};
-use crate::{ConnId, Cx, Handler, Key, Loop};
+use crate::{ConnId, Cx, Handler, Key};
 
 /// One loop's connections to a [`Backend`]. Its clones are the same pool.
-pub struct Pool<P: Protocol = ()>(Rc<Desk<P>>);
+pub struct Pool<P: Protocol = ()>(pub(super) Rc<Desk<P>>);
 
 impl<P: Protocol> Pool<P> {
-    pub(super) fn new(backend: Backend) -> Self {
-        Self(Rc::new(Desk { backend, keeper: OnceCell::new(), books: RefCell::new(Books::new()) }))
-    }
-
-    /// Adds the handler that looks after the connections while they are not lent. Add your own
-    /// first, as the builder's listeners belong to a loop's first handler.
-    ///
-    /// # Panics
-    ///
-    /// If the pool is attached already.
-    #[track_caller]
-    pub fn attach(&self, lp: &mut Loop, protocol: P) {
-        assert!(self.0.keeper.get().is_none(), "the pool is attached already");
-        lp.add_with(|cx| Keeper::new(cx, self.0.clone(), protocol));
-    }
-
     /// Asks for a connection. Checkouts are answered in order, never inside this call: `then` is
     /// called with the current handler, and a lease or an error.
     ///
@@ -37,7 +19,7 @@ impl<P: Protocol> Pool<P> {
     ///
     /// # Panics
     ///
-    /// If `H` is not the type of the current handler, or the pool is not attached to this loop.
+    /// If `H` is not the type of the current handler, or the pool is another loop's.
     #[track_caller]
     pub fn checkout<H: Handler>(
         &self,
@@ -105,7 +87,7 @@ impl<H: Handler, F: 'static> Request<H, F> {
     {
         let desk = desk.clone();
         cx.defer(self.key, move |handler, cx| {
-            desk.bell().mark();
+            desk.bell.mark();
             let mut books = desk.books.borrow_mut();
             let wanted = books.answered.remove(&self.ticket);
             let result = match answer {
@@ -117,7 +99,7 @@ impl<H: Handler, F: 'static> Request<H, F> {
                 }
                 Ok(conn) if !wanted => {
                     books.set_phase(conn, Phase::Idle);
-                    cx.defer(desk.key(), move |keeper, cx| keeper.review(cx, conn));
+                    cx.defer(desk.key, move |keeper, cx| keeper.review(cx, conn));
                     None
                 }
                 Ok(conn) => {
@@ -161,7 +143,7 @@ impl<P: Protocol> Drop for Checkout<P> {
         desk.books.borrow_mut().answered.remove(&self.ticket);
         let waiter = desk.books.borrow_mut().waiting.remove(&self.ticket);
         if waiter.is_some() {
-            desk.bell().ring();
+            desk.bell.ring();
         }
     }
 }

@@ -3,7 +3,7 @@
 //! No code of the user's runs while the books are borrowed, and nothing of theirs is dropped then:
 //! either may drop a lease or a checkout.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -16,29 +16,16 @@ use crate::{ConnId, ConnMap, Cx, Key};
 
 pub(super) struct Desk<P: Protocol> {
     pub backend: Backend,
-    pub keeper: OnceCell<(Key<Keeper<P>>, Arc<Bell>)>,
+    pub key: Key<Keeper<P>>,
+    pub bell: Arc<Bell>,
     pub books: RefCell<Books<P>>,
 }
 
 impl<P: Protocol> Desk<P> {
-    #[track_caller]
-    fn attached(&self) -> &(Key<Keeper<P>>, Arc<Bell>) {
-        self.keeper.get().expect("the pool is on no loop: call `Pool::attach` first")
-    }
-
-    #[track_caller]
-    pub fn key(&self) -> Key<Keeper<P>> {
-        self.attached().0
-    }
-
-    pub fn bell(&self) -> &Bell {
-        &self.attached().1
-    }
-
     /// Has the keeper look at the books before the loop sleeps, with no system call.
     #[track_caller]
     pub fn nudge(&self, cx: &mut Cx) {
-        cx.defer(self.key(), |keeper, _| keeper.desk.bell().mark());
+        cx.defer(self.key, |keeper, _| keeper.desk.bell.mark());
     }
 }
 

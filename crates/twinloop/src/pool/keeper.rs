@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::backoff::{Backoff, jitter};
-use super::desk::{Desk, Member, Phase};
+use super::desk::{Books, Desk, Member, Phase};
 use super::ledger::{Bell, SeatId};
-use super::{Exchange, PoolError, Protocol, Step};
+use super::{Backend, Exchange, PoolError, Protocol, Step};
 use crate::{BoxError, ConnId, Cx, Ending, Error, Handler, Input, Timer};
 
 /// How long a back end has to answer the close of an idle connection. Waiting keeps the maximum
@@ -27,10 +27,11 @@ pub(super) struct Keeper<P: Protocol> {
 }
 
 impl<P: Protocol> Keeper<P> {
-    pub fn new(cx: &mut Cx, desk: Rc<Desk<P>>, protocol: P) -> Self {
-        let (_, bell) = desk.keeper.get_or_init(|| (cx.key(), Bell::new(cx.waker())));
-        desk.books.borrow_mut().stats.loop_index = cx.loop_index();
-        let seat = desk.backend.ledger().join(bell.clone(), desk.books.borrow().stats());
+    pub fn new(cx: &mut Cx, backend: Backend, protocol: P) -> Self {
+        let (bell, mut books) = (Bell::new(cx.waker()), Books::new());
+        books.stats.loop_index = cx.loop_index();
+        let seat = backend.ledger().join(bell.clone(), books.stats());
+        let desk = Rc::new(Desk { backend, key: cx.key(), bell, books: books.into() });
         Self { desk, protocol, seat, backoff: Backoff::default(), fit: Vec::new(), alarm: None }
     }
 
@@ -85,7 +86,7 @@ impl<P: Protocol> Keeper<P> {
                 }
                 self.enter(cx, conn, Phase::Fit, None);
                 self.fit.push(conn);
-                self.desk.bell().mark();
+                self.desk.bell.mark();
             }
             Err(error) => self.lose(cx, conn, io::Error::other(error)),
         }
@@ -102,7 +103,7 @@ impl<P: Protocol> Keeper<P> {
 
     /// Gives up a connection that has failed, unless it is leaving anyway.
     pub fn lose(&mut self, cx: &mut Cx, conn: ConnId, cause: io::Error) {
-        self.desk.bell().mark();
+        self.desk.bell.mark();
         let member = self.desk.books.borrow().members.get(conn).map(|it| (it.phase, it.opened));
         let Some((phase, opened)) = member else { return };
         if matches!(phase, Phase::Closing | Phase::Yielding) {
@@ -140,7 +141,7 @@ impl<P: Protocol> Keeper<P> {
     }
 
     fn forget(&mut self, conn: ConnId) -> Option<Phase> {
-        self.desk.bell().mark();
+        self.desk.bell.mark();
         let member = self.desk.books.borrow_mut().remove(conn);
         member.map(|member| member.phase)
     }
@@ -148,7 +149,7 @@ impl<P: Protocol> Keeper<P> {
 
 impl<P: Protocol> Handler for Keeper<P> {
     fn on_open(&mut self, cx: &mut Cx, conn: ConnId) {
-        self.desk.bell().mark();
+        self.desk.bell.mark();
         let mut books = self.desk.books.borrow_mut();
         let is_unwanted = cx.is_stopping() && books.waiting.is_empty();
         let Some(member) = books.members.get_mut(conn) else { return };
@@ -198,14 +199,14 @@ impl<P: Protocol> Handler for Keeper<P> {
     }
 
     fn before_sleep(&mut self, cx: &mut Cx) -> io::Result<()> {
-        if self.desk.bell().take() {
+        if self.desk.bell.take() {
             self.balance(cx);
         }
         Ok(())
     }
 
     fn on_shutdown(&mut self, _: &mut Cx) {
-        self.desk.bell().mark();
+        self.desk.bell.mark();
     }
 }
 

@@ -58,7 +58,7 @@ impl<P: Protocol> Lease<P> {
     pub fn release(self, cx: &mut Cx) {
         let Self { mut claim, state, opened, expires } = self;
         if let Some(desk) = claim.desk.upgrade()
-            && cx.transfer(claim.conn, desk.key())
+            && cx.transfer(claim.conn, desk.key)
         {
             claim.desk = Weak::new();
             let (phase, state, used) = (Phase::Returning, Some(state), cx.now());
@@ -73,7 +73,7 @@ impl<P: Protocol> Drop for Claim<P> {
     fn drop(&mut self) {
         if let Some(desk) = self.desk.upgrade() {
             desk.books.borrow_mut().abandoned.push(self.conn);
-            desk.bell().ring();
+            desk.bell.ring();
         }
     }
 }

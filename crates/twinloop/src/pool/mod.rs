@@ -42,9 +42,8 @@
 //!
 //! let backend = Backend::new("127.0.0.1:6379", PoolOptions::new().max(8))?;
 //! Builder::new().threads(4).run_with(|lp| {
-//!     let pool = backend.pool();
-//!     let asker = lp.add(Asker { pool: pool.clone(), leases: ConnMap::new() });
-//!     pool.attach(lp, ());
+//!     let pool = backend.pool(lp, ());
+//!     let asker = lp.add(Asker { pool, leases: ConnMap::new() });
 //!     lp.with(asker, Asker::ask);
 //!     Ok(())
 //! })?;

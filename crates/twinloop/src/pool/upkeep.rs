@@ -44,7 +44,7 @@ impl<P: Protocol> Keeper<P> {
         let abandoned = mem::take(&mut self.desk.books.borrow_mut().abandoned);
         for conn in abandoned {
             self.desk.books.borrow_mut().stats.leased -= 1;
-            if cx.transfer(conn, self.desk.key()) {
+            if cx.transfer(conn, self.desk.key) {
                 self.admit(cx, conn, Phase::Closing);
                 cx.close(conn);
             }
@@ -146,7 +146,7 @@ impl<P: Protocol> Keeper<P> {
 
     fn on_alarm(&mut self, cx: &mut Cx) {
         self.alarm = None;
-        self.desk.bell().mark();
+        self.desk.bell.mark();
         self.members().into_iter().for_each(|conn| self.review(cx, conn));
 
         let timeout = self.desk.backend.options().wait_timeout;

@@ -5,4 +5,6 @@ mod failures;
 mod lending;
 mod loops;
 mod rig;
+#[cfg(feature = "sim")]
+mod simulated;
 mod upkeep;

@@ -1,6 +1,6 @@
 //! Loops that borrow on command, and the listener that they dial.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
@@ -133,8 +133,7 @@ impl Answer {
 }
 
 pub struct Rig {
-    /// In a mutex only so that threads can share the rig.
-    group: Mutex<Group>,
+    group: Group,
     pub backend: Backend,
     pub address: SocketAddr,
     server: Socket,
@@ -175,15 +174,14 @@ impl Rig {
         let (shared, found) = (backend.clone(), handles.clone());
         let builder = Builder::new().engine(engine).threads(loops).drain_timeout(10 * PATIENCE);
         let group = builder.spawn_with(move |lp| {
-            let (pool, (leases, checkouts, guards)) = (shared.pool(), Default::default());
-            let key =
-                lp.add(Borrower { pool: pool.clone(), leases, checkouts, guards, unconsumed: 0 });
-            pool.attach(lp, Lines(exchanges));
+            let (pool, (leases, checkouts, guards)) =
+                (shared.pool(lp, Lines(exchanges)), Default::default());
+            let key = lp.add(Borrower { pool, leases, checkouts, guards, unconsumed: 0 });
             found.lock().unwrap()[lp.index()] = Some(lp.handle(key));
             Ok(())
         });
         let borrowers = handles.lock().unwrap().drain(..).flatten().collect();
-        Self { group: Mutex::new(group.unwrap()), backend, address, server, borrowers }
+        Self { group: group.unwrap(), backend, address, server, borrowers }
     }
 
     pub fn listen(&self) {
@@ -192,8 +190,7 @@ impl Rig {
 
     #[track_caller]
     pub fn accept(&self) -> Stream {
-        // Unlike socket2's, the standard library's `accept` goes on after an interruption.
-        Stream::new(TcpListener::from(self.server.try_clone().unwrap()).accept().unwrap().0)
+        Stream::new(self.server.accept().unwrap().0)
     }
 
     /// Leaves the back end to a loop that ignores its input and closes when its clients do.
@@ -251,13 +248,13 @@ impl Rig {
     }
 
     pub fn stop(&self) {
-        self.group.lock().unwrap().control().stop();
+        self.group.control().stop();
     }
 
     /// Waits for the loops to end by themselves.
     pub fn expect_end(self) {
         eventually("the loops end", || self.backend.stats().is_empty());
-        self.group.into_inner().unwrap().join().unwrap();
+        self.group.join().unwrap();
     }
 }
 
