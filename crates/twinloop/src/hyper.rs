@@ -1,4 +1,4 @@
-//! What [hyper](::hyper) needs of a runtime: an [`Executor`], a [`Timer`] and an [`Io`] adapter.
+//! What hyper needs of a runtime: an [`Executor`], a [`Timer`] and an [`Io`] adapter.
 //!
 //! With them its HTTP/1 and HTTP/2 servers and clients, upgrades and axum's `Router` run in
 //! [tasks](crate::task).
