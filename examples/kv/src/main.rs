@@ -1,1 +1,49 @@
-fn main() {}
+//! A Redis-protocol server on one twinloop loop. Start reading at [`server`].
+
+mod aof;
+mod commands;
+mod db;
+mod glob;
+mod parser;
+mod registry;
+mod reply;
+mod server;
+mod settings;
+
+use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use twinloop::OnPanic;
+
+use crate::server::Server;
+use crate::settings::{MAX_BUFFERED, Settings};
+
+/// A Redis-protocol server.
+#[derive(Parser)]
+#[command(name = "kv", version)]
+struct Args {
+    #[command(flatten)]
+    listen: twinloop::cli::ListenArgs,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+fn main() -> twinloop::Result<()> {
+    let Args { listen, settings } = Args::parse();
+
+    // The usual soft limit of 1,024 descriptors is far below `--maxclients`.
+    let descriptors = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
+
+    listen
+        .builder()
+        .limits(settings.client_limits())
+        .max_buffered(MAX_BUFFERED)
+        .max_connections(settings.maxclients.get())
+        .refusal_message("-ERR max number of clients reached\r\n")
+        // A panic may leave the data and the log at odds, so nothing may be sent after one.
+        .on_panic(OnPanic::StopLoop)
+        .run_with(|lp| {
+            lp.add(Server::new(settings.clone()).map_err(|error| format!("{error:#}"))?);
+            Ok(())
+        })
+}

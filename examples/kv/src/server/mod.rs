@@ -1,0 +1,170 @@
+//! The handler: where the loop's callbacks meet the commands.
+
+#[cfg(test)]
+mod tests;
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+use std::{io, mem};
+
+use twinloop::{ConnId, ConnMap, Cx, Ending, Handler, Input, Limits, Timer};
+
+use crate::aof::Aof;
+use crate::commands::{self, Blocked, Run, Subscriptions, Transaction};
+use crate::db::Db;
+use crate::parser::{Args, Parser};
+use crate::registry::Registry;
+use crate::reply;
+use crate::settings::Settings;
+
+const SWEEP_PERIOD: Duration = Duration::from_millis(100);
+
+pub struct Server {
+    pub settings: Settings,
+    pub db: Db,
+    pub aof: Option<Aof>,
+    pub clients: ConnMap<Client>,
+    /// Who is blocked on each key.
+    pub waiters: Registry,
+    /// Who is subscribed to each channel, and to each pattern.
+    pub subscribers: [Registry; 2],
+    pub subscriber_limits: Rc<Limits>,
+    pub started: Instant,
+    pub commands_run: u64,
+    last_id: i64,
+    sweep: Option<Timer>,
+}
+
+#[derive(Default)]
+pub struct Client {
+    pub id: i64,
+    pub name: String,
+    pub last_command: Option<&'static str>,
+    pub transaction: Option<Transaction>,
+    pub blocked: Option<Blocked>,
+    pub subscriptions: Subscriptions,
+    /// It is closed once the command that it is running has replied.
+    pub leaving: bool,
+    parser: Parser,
+}
+
+impl Handler for Server {
+    fn on_open(&mut self, _: &mut Cx, conn: ConnId) {
+        self.last_id += 1;
+        self.clients.insert(conn, Client { id: self.last_id, ..Client::default() });
+    }
+
+    fn on_data(&mut self, cx: &mut Cx, conn: ConnId, input: &mut Input) {
+        self.db.read_clock();
+        let mut parser = mem::take(&mut self.clients[conn].parser);
+        // A client that has blocked or quit is not ready, so the rest of its pipeline waits.
+        while cx.ready(conn) {
+            match parser.next(input) {
+                Ok(Some(args)) => self.accept(cx, conn, &args),
+                Ok(None) => break,
+                Err(error) => {
+                    reply::send(cx, conn, Err(error));
+                    self.close(cx, conn);
+                }
+            }
+        }
+        if let Some(client) = self.clients.get_mut(conn) {
+            parser.trim();
+            client.parser = parser;
+        }
+    }
+
+    fn on_end(&mut self, cx: &mut Cx, conn: ConnId, _: &[u8]) {
+        self.close(cx, conn);
+    }
+
+    /// A blocked client has left, and must not be given an element.
+    fn on_hangup(&mut self, cx: &mut Cx, conn: ConnId) {
+        self.close(cx, conn);
+    }
+
+    fn on_close(&mut self, _: &mut Cx, conn: ConnId, _: &Ending) {
+        self.forget(conn);
+    }
+
+    /// No reply of this turn leaves until this returns `Ok`, so one fsync covers them all.
+    fn before_sleep(&mut self, cx: &mut Cx) -> io::Result<()> {
+        // With no deadlines there is no timer, and an idle server never wakes.
+        if self.sweep.is_none() && self.db.expiring() > 0 {
+            self.sweep = Some(cx.after(SWEEP_PERIOD, Self::sweep));
+        }
+        self.aof.as_mut().map_or(Ok(()), |aof| aof.commit(&mut self.db.journal))
+    }
+}
+
+impl Server {
+    pub fn new(settings: Settings) -> anyhow::Result<Self> {
+        let mut db = Db::default();
+        let aof = settings.aof.as_ref().map(|path| Aof::open(path, &mut db)).transpose()?;
+        Ok(Self {
+            db,
+            aof,
+            clients: ConnMap::new(),
+            waiters: Registry::default(),
+            subscribers: Default::default(),
+            subscriber_limits: settings.subscriber_limits().into(),
+            settings,
+            started: Instant::now(),
+            commands_run: 0,
+            last_id: 0,
+            sweep: None,
+        })
+    }
+
+    /// Refuses, queues or runs a command that a client has sent.
+    fn accept(&mut self, cx: &mut Cx, conn: ConnId, args: &Args) {
+        let client = &mut self.clients[conn];
+        let command = match commands::find(args) {
+            Ok(command) if command.allowed_to(client) => command,
+            Ok(command) => return self.refuse(cx, conn, args, command.not_for_subscribers()),
+            Err(error) => return self.refuse(cx, conn, args, error),
+        };
+        client.last_command = Some(command.name);
+        if let Some(transaction) = &mut client.transaction
+            && !matches!(command.run, Run::Control(_))
+        {
+            return reply::send(cx, conn, transaction.queue(args));
+        }
+        self.run(cx, conn, &command.run, args);
+        self.serve_waiters(cx);
+        if self.clients[conn].leaving {
+            self.close(cx, conn);
+        }
+    }
+
+    /// Runs a command and sends its reply.
+    #[inline]
+    pub fn run(&mut self, cx: &mut Cx, conn: ConnId, run: &Run, args: &Args) {
+        self.commands_run += 1;
+        let outcome = match run {
+            Run::Data(run) => run(&mut self.db, args),
+            Run::Server(run) | Run::PubSub(run) | Run::Control(run) => run(self, cx, conn, args),
+        };
+        reply::send(cx, conn, outcome);
+    }
+
+    /// Closes a client after its replies. To the other clients it is gone at once.
+    pub fn close(&mut self, cx: &mut Cx, conn: ConnId) {
+        self.forget(conn);
+        cx.close(conn);
+    }
+
+    fn forget(&mut self, conn: ConnId) {
+        self.unblock(conn);
+        if let Some(client) = self.clients.remove(conn) {
+            client.subscriptions.cancel(&mut self.subscribers);
+        }
+    }
+
+    /// Removes expired keys, a share at a time so that clients are served in between.
+    fn sweep(&mut self, cx: &mut Cx) {
+        self.db.read_clock();
+        let finished = self.db.remove_expired(1000 + self.db.expiring() / 100);
+        self.sweep = (!finished).then(|| cx.after(Duration::ZERO, Self::sweep));
+    }
+}
