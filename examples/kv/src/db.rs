@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::hash::{BuildHasher, Hasher, RandomState};
+use std::hint::black_box;
 use std::mem;
 use std::time::SystemTime;
 
@@ -16,6 +17,12 @@ pub type Blob = SmallVec<[u8; 24]>;
 pub type List = VecDeque<Blob>;
 /// Milliseconds since 1970. Deadlines are on the wall clock, so that they outlive a restart.
 pub type Millis = i64;
+
+/// How many keys [`Db::prefetch`] fetches together.
+pub const BATCH: usize = 16;
+
+/// A table with fewer keys than this stays in the processor's cache.
+const CACHED_KEYS: usize = 4096;
 
 pub enum Value {
     String(Blob),
@@ -64,6 +71,20 @@ impl Db {
     /// The number of keys that have a deadline.
     pub fn expiring(&self) -> usize {
         self.deadlines.len()
+    }
+
+    /// Brings the entries of keys that are about to be used into the cache. In a large table most
+    /// of a command's time is the wait for memory, and here the waits overlap.
+    pub fn prefetch<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) {
+        if self.len() < CACHED_KEYS {
+            return;
+        }
+        let short = keys.filter(|key| key.len() <= 256);
+        let hashes: SmallVec<[u64; BATCH]> = short.map(|key| hash(&self.hasher, key)).collect();
+        // Nothing here may branch on an entry, so keys are not compared.
+        for entry in hashes.iter().filter_map(|hash| self.entries.find(*hash, |_| true)) {
+            black_box((entry.key.spilled(), mem::discriminant(&entry.value), entry.deadline));
+        }
     }
 
     #[inline]

@@ -103,6 +103,10 @@ pub fn no_descriptions<'a>(_: &'a mut Db, _: &Args) -> Outcome<'a> {
 
 /// There are never any functions to flush.
 pub fn function_flush<'a>(_: &'a mut Db, args: &Args) -> Outcome<'a> {
+    if args.len() > 3 {
+        let start = b"ERR unknown subcommand or wrong number of arguments for '";
+        return Err(Error::of(&[start, args[1], b"'. Try FUNCTION HELP."]));
+    }
     let valid = keys::is_flush_mode(&args[2..]);
     valid.then_some(OK).ok_or_else(|| Error::new("FUNCTION FLUSH only supports SYNC|ASYNC option"))
 }

@@ -56,7 +56,10 @@ pub fn expire<'a>(db: &'a mut Db, args: &Args, form: TimeArg) -> Outcome<'a> {
 
     let (key, words) = (args[1], &args[3..]);
     if let Some(word) = words.iter().find(|word| !OPTIONS.iter().any(|name| is(word, name))) {
-        let word = excerpt(word, usize::MAX).trim_ascii_end();
+        let mut word = excerpt(word, usize::MAX);
+        while let [start @ .., b'\r' | b'\n'] = word {
+            word = start;
+        }
         return Err(Error::of(&[b"ERR Unsupported option ", word]));
     }
     let [nx, xx, gt, lt] = OPTIONS.map(|name| words.iter().any(|word| is(word, name)));
@@ -102,7 +105,13 @@ pub fn persist<'a>(db: &'a mut Db, args: &Args) -> Outcome<'a> {
 }
 
 pub fn select<'a>(_: &'a mut Db, args: &Args) -> Outcome<'a> {
-    if integer(args[1])? == 0 { Ok(OK) } else { Err(Error::new("DB index is out of range")) }
+    match i32::try_from(integer(args[1])?) {
+        Ok(0) => Ok(OK),
+        Ok(_) => Err(Error::new("DB index is out of range")),
+        Err(_) => {
+            Err(Error::new("value is out of range, value must between -2147483648 and 2147483647"))
+        }
+    }
 }
 
 pub fn dbsize<'a>(db: &'a mut Db, _: &Args) -> Outcome<'a> {

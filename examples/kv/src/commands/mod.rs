@@ -121,6 +121,11 @@ pub fn find(args: &Args) -> Result<&'static Command, Error> {
     Err(Error::arity(command.name))
 }
 
+#[inline]
+pub fn may_block(args: &Args) -> bool {
+    is(args[0], "blpop")
+}
+
 #[cold]
 fn find_subcommand(args: &Args) -> Result<&'static Command, Error> {
     let mut family = None;

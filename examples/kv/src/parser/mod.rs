@@ -20,6 +20,7 @@ const MAX_ARGS: i64 = i32::MAX as i64;
 
 /// A command's name and arguments. It is never empty.
 pub type Args<'a> = [&'a [u8]];
+pub type ArgsBuf<'a> = SmallVec<[&'a [u8]; 8]>;
 
 /// One connection's parser. It keeps its place in an unfinished command, so no byte is read twice.
 #[derive(Default)]
@@ -37,28 +38,48 @@ pub struct Parser {
 
 impl Parser {
     /// Consumes the next command, if all of it has arrived. After an error the stream is lost.
-    #[inline]
     pub fn next<'p, 'i: 'p>(
         &'p mut self,
         input: &mut Input<'i>,
-    ) -> Result<Option<SmallVec<[&'p [u8]; 8]>>, Error> {
+    ) -> Result<Option<ArgsBuf<'p>>, Error> {
         loop {
-            let Some(&first) = input.first() else { return Ok(None) };
-            if self.at == 0 {
-                self.spans.clear();
+            if let Some(args) = self.next_in_place(input)? {
+                return Ok(Some(ArgsBuf::from_slice(&args)));
             }
-            let len = if first == b'*' { self.array(input)? } else { self.inline(input)? };
-            let Some(bytes) = len.and_then(|len| input.take(len)) else {
-                input.need(self.at);
+            if matches!(input.first(), None | Some(b'*')) {
                 return Ok(None);
-            };
-            self.at = 0;
-            // Empty lines and empty arrays are skipped.
+            }
+            let Some(len) = self.inline(input)? else { return Ok(None) };
+            input.consume(len);
             if !self.spans.is_empty() {
-                let bytes = if first == b'*' { bytes } else { &self.unquoted };
-                return Ok(Some(self.spans.iter().map(|span| &bytes[span.clone()]).collect()));
+                return Ok(Some(self.args_in(&self.unquoted)));
             }
         }
+    }
+
+    /// Like [`next`](Self::next), but stops at an inline command. The result borrows only the
+    /// input, so several can be held at once.
+    #[inline]
+    pub fn next_in_place<'i>(
+        &mut self,
+        input: &mut Input<'i>,
+    ) -> Result<Option<ArgsBuf<'i>>, Error> {
+        while input.first() == Some(&b'*') {
+            let Some(bytes) = self.array(input)?.and_then(|len| input.take(len)) else {
+                input.need(self.at);
+                break;
+            };
+            self.at = 0;
+            if !self.spans.is_empty() {
+                return Ok(Some(self.args_in(bytes)));
+            }
+        }
+        Ok(None)
+    }
+
+    #[inline]
+    fn args_in<'a>(&self, bytes: &'a [u8]) -> ArgsBuf<'a> {
+        self.spans.iter().map(|span| &bytes[span.clone()]).collect()
     }
 
     /// Gives back the memory that an unusually large command took.
@@ -75,6 +96,7 @@ impl Parser {
     #[inline]
     fn array(&mut self, bytes: &[u8]) -> Result<Option<usize>, Error> {
         if self.at == 0 {
+            self.spans.clear();
             let Some(line) = self.line(bytes, "too big mbulk count string")? else {
                 return Ok(None);
             };
@@ -131,6 +153,7 @@ impl Parser {
             return Ok(None);
         };
         self.searched = 0;
+        self.spans.clear();
         self.unquoted.clear();
         inline::split(&bytes[..end], &mut self.unquoted, &mut self.spans)
             .ok_or_else(|| bad("unbalanced quotes in request"))?;

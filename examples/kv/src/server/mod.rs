@@ -7,14 +7,15 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
+use smallvec::SmallVec;
 use twinloop::{ConnId, ConnMap, Cx, Ending, Handler, Input, Limits, Timer};
 
 use crate::aof::Aof;
 use crate::commands::{self, Blocked, Run, Subscriptions, Transaction};
-use crate::db::Db;
-use crate::parser::{Args, Parser};
+use crate::db::{BATCH, Db};
+use crate::parser::{Args, ArgsBuf, Parser};
 use crate::registry::Registry;
-use crate::reply;
+use crate::reply::{self, Error};
 use crate::settings::Settings;
 
 const SWEEP_PERIOD: Duration = Duration::from_millis(100);
@@ -59,9 +60,9 @@ impl Handler for Server {
         let mut parser = mem::take(&mut self.clients[conn].parser);
         // A client that has blocked or quit is not ready, so the rest of its pipeline waits.
         while cx.ready(conn) {
-            match parser.next(input) {
-                Ok(Some(args)) => self.accept(cx, conn, &args),
-                Ok(None) => break,
+            match self.serve(cx, conn, &mut parser, input) {
+                Ok(true) => {}
+                Ok(false) => break,
                 Err(error) => {
                     reply::send(cx, conn, Err(error));
                     self.close(cx, conn);
@@ -116,6 +117,29 @@ impl Server {
         })
     }
 
+    /// Handles a client's next few commands, and tells whether there were any.
+    fn serve(
+        &mut self,
+        cx: &mut Cx,
+        conn: ConnId,
+        parser: &mut Parser,
+        input: &mut Input,
+    ) -> Result<bool, Error> {
+        let mut batch = SmallVec::<[ArgsBuf; BATCH]>::new();
+        let parsed = read_ahead(parser, input, &mut batch);
+        self.db.prefetch(batch.iter().filter_map(|args| args.get(1).copied()));
+        for args in &batch {
+            if cx.ready(conn) {
+                self.accept(cx, conn, args);
+            }
+        }
+        parsed?;
+        if !batch.is_empty() {
+            return Ok(true);
+        }
+        Ok(parser.next(input)?.map(|inline| self.accept(cx, conn, &inline)).is_some())
+    }
+
     /// Refuses, queues or runs a command that a client has sent.
     fn accept(&mut self, cx: &mut Cx, conn: ConnId, args: &Args) {
         let client = &mut self.clients[conn];
@@ -167,4 +191,19 @@ impl Server {
         let finished = self.db.remove_expired(1000 + self.db.expiring() / 100);
         self.sweep = (!finished).then(|| cx.after(Duration::ZERO, Self::sweep));
     }
+}
+
+/// Fills a batch. It ends at a command that may block: what follows must stay in the input.
+fn read_ahead<'a>(
+    parser: &mut Parser,
+    input: &mut Input<'a>,
+    batch: &mut SmallVec<[ArgsBuf<'a>; BATCH]>,
+) -> Result<(), Error> {
+    while batch.len() < BATCH
+        && !batch.last().is_some_and(|args| commands::may_block(args))
+        && let Some(args) = parser.next_in_place(input)?
+    {
+        batch.push(args);
+    }
+    Ok(())
 }

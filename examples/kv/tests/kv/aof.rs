@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use twinloop_testkit::{EngineKind, Program, Signal, connect, eventually, on_each_engine};
 
 use crate::support::{ask, client, kv, start};
-use crate::{await_info, info};
+use crate::{await_info, info, resp};
 
 on_each_engine!(
     a_restart_restores_the_data,
@@ -58,13 +58,6 @@ impl Log {
         assert_eq!(child.wait().unwrap().code(), Some(1), "it started on {:?}", self.text());
         fs::read_to_string(errors).unwrap()
     }
-}
-
-/// Encodes commands, one to a line.
-fn resp(lines: &str) -> String {
-    let pack =
-        |line: &str| redis::pack_command(&line.split(' ').map(Vec::from).collect::<Vec<_>>());
-    String::from_utf8(lines.lines().flat_map(pack).collect()).unwrap()
 }
 
 fn a_restart_restores_the_data(engine: EngineKind) {

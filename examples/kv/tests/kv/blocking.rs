@@ -2,8 +2,8 @@ use std::time::{Duration, Instant};
 
 use twinloop_testkit::{EngineKind, Stream, connect, on_each_engine};
 
-use crate::await_info;
 use crate::support::start;
+use crate::{await_info, resp};
 
 on_each_engine!(
     waiters_are_served_in_order_and_then_resume,
@@ -15,7 +15,7 @@ fn waiters_are_served_in_order_and_then_resume(engine: EngineKind) {
     let server = start(engine, &[]);
     let waiters = [1, 2].map(|count| {
         let waiter = connect(&server.address);
-        waiter.send("BLPOP other q q 0\nLLEN q\n");
+        waiter.send(resp("BLPOP other q q 0\nLLEN q"));
         await_info(&server, "blocked_clients", count);
         waiter
     });

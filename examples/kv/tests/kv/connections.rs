@@ -1,8 +1,8 @@
 use redis::Commands;
 use twinloop_testkit::{EngineKind, Signal, connect, on_each_engine};
 
-use crate::await_info;
 use crate::support::{ask, client, start};
+use crate::{await_info, resp};
 
 on_each_engine!(
     a_protocol_error_is_read_before_the_close,
@@ -19,7 +19,7 @@ on_each_engine!(
 fn a_protocol_error_is_read_before_the_close(engine: EngineKind) {
     let server = start(engine, &[]);
     let client = connect(&server.address);
-    client.send(format!("PING\r\n*1\r\n$536870913\r\n{}", "x".repeat(1 << 20)));
+    client.send(format!("{}*1\r\n$536870913\r\n{}", resp("PING"), "x".repeat(1 << 20)));
     assert_eq!(client.receive_to_end(), b"+PONG\r\n-ERR Protocol error: invalid bulk length\r\n");
 }
 
@@ -27,7 +27,7 @@ fn quit_and_http_end_the_pipeline(engine: EngineKind) {
     let server = start(engine, &[]);
     for (first, reply) in [("QUIT", "+OK\r\n"), ("POST / HTTP/1.1", ""), ("Host: localhost", "")] {
         let client = connect(&server.address);
-        client.send(format!("{first}\r\nSET k v\r\n"));
+        client.send(resp(&format!("{first}\nSET k v")) + "*x\r\n");
         assert_eq!(client.receive_to_end(), reply.as_bytes());
     }
     assert_eq!(client(&server.address).exists("k"), Ok(false));
