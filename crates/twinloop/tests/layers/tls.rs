@@ -1,0 +1,321 @@
+use std::io::{ErrorKind, Read, Write};
+use std::sync::Arc;
+use std::{fs, thread};
+
+use twinloop::tls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use twinloop::tls::rustls::server::WebPkiClientVerifier;
+use twinloop::tls::rustls::{self, ClientConfig, ClientConnection, ServerConfig, StreamOwned};
+use twinloop::tls::{self, Tls};
+
+use crate::files::write_mixed;
+use crate::support::*;
+
+const NAME: &str = "server.test";
+
+/// A self-signed certificate, and the configs that the library makes from its PEM files.
+struct Identity {
+    certificate: CertificateDer<'static>,
+    key: PrivateKeyDer<'static>,
+    server: Arc<ServerConfig>,
+    client: Arc<ClientConfig>,
+}
+
+fn identity() -> Identity {
+    let made = rcgen::generate_simple_self_signed([NAME.into()]).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let (chain, key) = (folder.path().join("cert.pem"), folder.path().join("key.pem"));
+    fs::write(&chain, made.cert.pem()).unwrap();
+    fs::write(&key, made.signing_key.serialize_pem()).unwrap();
+    Identity {
+        certificate: made.cert.der().clone(),
+        key: made.signing_key.serialize_der().try_into().unwrap(),
+        server: tls::server_config(&chain, &key).unwrap().into(),
+        client: tls::client_config_trusting(&chain).unwrap().into(),
+    }
+}
+
+type Client = StreamOwned<ClientConnection, socket2::Socket>;
+
+fn client_over(stream: Stream, config: &Arc<ClientConfig>) -> Client {
+    let mut session = ClientConnection::new(config.clone(), NAME.try_into().unwrap()).unwrap();
+    session.set_buffer_limit(None);
+    StreamOwned::new(session, stream.0)
+}
+
+fn read_exactly(client: &mut Client, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    client.read_exact(&mut bytes).unwrap();
+    bytes
+}
+
+fn secure(cx: &mut Cx, conn: ConnId, id: &Identity) {
+    assert!(cx.set_transform(conn, Tls::server(id.server.clone()), Leftover::Feed));
+}
+
+/// Accepts a rustls client, whose handshake runs when it first reads or writes.
+fn accept(rig: &mut Rig, id: &Identity) -> (Client, ConnId) {
+    let (stream, conn) = rig.accept();
+    rig.cx(|cx| secure(cx, conn, id));
+    (client_over(stream, &id.client), conn)
+}
+
+fn ending_text(rig: &mut Rig, conn: ConnId) -> String {
+    rig.expect_ending(conn, CloseReason::Protocol(ErrorKind::InvalidData.into()));
+    rig.record(conn).ending.as_ref().unwrap().text.clone()
+}
+
+fn many_records_in_one_segment_and_key_updates_stall_nothing(engine: EngineKind) {
+    let (mut rig, id) = (Rig::new(on(engine)), identity());
+    rig.on_data(echo);
+    let (mut client, _) = accept(&mut rig, &id);
+    rig.serve(|| {
+        client.conn.complete_io(&mut client.sock).unwrap();
+        for round in 0..5 {
+            let bytes = Pattern::new(round).next_bytes(30 * KIB);
+            bytes.chunks(50).for_each(|record| client.conn.writer().write_all(record).unwrap());
+            client.conn.refresh_traffic_keys().unwrap();
+            let mut segment = Vec::new();
+            while client.conn.write_tls(&mut segment).unwrap() > 0 {}
+            client.sock.write_all(&segment).unwrap();
+            assert!(read_exactly(&mut client, bytes.len()) == bytes);
+        }
+    });
+}
+
+fn a_close_sends_files_and_writes_and_then_close_notify(engine: EngineKind) {
+    let (mut rig, id) = (Rig::new(narrow(engine)), identity());
+    let (client, conn) = accept(&mut rig, &id);
+    // All of it is queued before the handshake, which the backlog must not stop.
+    rig.cx(|cx| {
+        write_mixed(cx, conn, &noise(4 * MIB));
+        cx.close(conn);
+    });
+    // rustls reports a clean end only after close_notify.
+    assert_eq!(rig.serve(move || Pattern::new(0).check_to_end(client)), 4 << 20);
+    assert_eq!(rig.expect_ending(conn, CloseReason::Closed), 0);
+    rig.expect_empty();
+}
+
+fn close_notify_is_the_end_and_a_bare_fin_is_truncation(engine: EngineKind) {
+    for notify in [true, false] {
+        let (mut rig, id) = (Rig::new(on(engine)), identity());
+        rig.on_data(echo);
+        let (mut client, conn) = accept(&mut rig, &id);
+        rig.serve(move || {
+            client.write_all(b"request").unwrap();
+            notify.then(|| client.conn.send_close_notify());
+            client.flush().unwrap();
+            client.sock.shutdown(std::net::Shutdown::Write).unwrap();
+            assert_eq!(std::io::read_to_string(client).unwrap(), "request");
+        });
+        rig.expect_ending(
+            conn,
+            if notify { CloseReason::PeerClosed } else { CloseReason::Truncated },
+        );
+        assert_eq!(rig.count(conn, Heard::End), usize::from(notify));
+    }
+}
+
+/// Dials the rig's own listener, with TLS at both ends.
+fn pair(rig: &mut Rig, server: Tls, client: Tls) -> (ConnId, ConnId) {
+    let (address, earlier) = (rig.address.clone(), rig.probe().opened.len());
+    let dialled = rig.cx(|cx| cx.dial(address));
+    rig.cx(|cx| cx.set_transform(dialled, client, Leftover::Refuse) && cx.write(dialled, "secret"));
+    let mut server = Some(server);
+    rig.on(Heard::Open, move |cx, conn| {
+        server.take_if(|_| conn != dialled).map(|tls| cx.set_transform(conn, tls, Leftover::Feed));
+    });
+    rig.until(|rig| rig.probe().opened.len() == earlier + 2);
+    (*rig.probe().opened[earlier..].iter().find(|conn| **conn != dialled).unwrap(), dialled)
+}
+
+fn an_untrusted_or_misnamed_server_gets_no_data(engine: EngineKind) {
+    let (mut rig, id, stranger) = (Rig::new(on(engine)), identity(), identity());
+    for (config, name) in [(&stranger.client, NAME), (&id.client, "other.test")] {
+        let (accepted, dialled) =
+            pair(&mut rig, Tls::server(id.server.clone()), Tls::client(config.clone(), name));
+        assert!(ending_text(&mut rig, dialled).contains("invalid peer certificate"));
+        assert!(ending_text(&mut rig, dialled).contains("6 bytes unsent"));
+        assert!(ending_text(&mut rig, accepted).contains("alert"));
+        assert_eq!(rig.record(accepted).input, b"");
+    }
+    rig.expect_empty();
+}
+
+fn a_bad_server_name_closes_the_connection_and_sends_nothing(engine: EngineKind) {
+    let (mut rig, id) = (Rig::new(on(engine)), identity());
+    let (peer, conn) = rig.accept();
+    rig.cx(|cx| {
+        cx.set_transform(conn, Tls::client(id.client, "no name"), Leftover::Feed)
+            && cx.write(conn, "secret")
+    });
+    assert_eq!(rig.serve(move || peer.receive_to_end()), b"");
+    assert!(ending_text(&mut rig, conn).contains("\"no name\" is not a server's name"));
+}
+
+fn alpn_sni_and_client_certificates_work(engine: EngineKind) {
+    let (mut rig, id, user) = (Rig::new(on(engine)), identity(), identity());
+    let provider = id.server.crypto_provider().clone();
+    let roots = |id: &Identity| {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(id.certificate.clone()).unwrap();
+        roots
+    };
+    let verifier =
+        WebPkiClientVerifier::builder_with_provider(roots(&user).into(), provider.clone());
+    let server =
+        ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
+    let server = server.unwrap().with_client_cert_verifier(verifier.build().unwrap());
+    let mut server =
+        server.with_single_cert(vec![id.certificate.clone()], id.key.clone_key()).unwrap();
+    let client =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let client = client.unwrap().with_root_certificates(roots(&id));
+    let mut client =
+        client.with_client_auth_cert(vec![user.certificate.clone()], user.key).unwrap();
+    (server.alpn_protocols, client.alpn_protocols) =
+        (vec![b"h2".into()], vec![b"x".into(), b"h2".into()]);
+    let server = Arc::new(server);
+
+    let (accepted, _) =
+        pair(&mut rig, Tls::server(server.clone()), Tls::client(client.into(), NAME));
+    rig.until(|rig| rig.record(accepted).input == b"secret");
+    rig.cx(|cx| {
+        let conn = cx.conn(accepted).unwrap();
+        let tls = conn.transform::<Tls>().unwrap();
+        assert_eq!((tls.alpn_protocol(), tls.server_name()), (Some(&b"h2"[..]), Some(NAME)));
+        assert_eq!(tls.peer_certificates().unwrap(), [user.certificate]);
+    });
+
+    let (anonymous, _) = pair(&mut rig, Tls::server(server), Tls::client(id.client, NAME));
+    assert!(ending_text(&mut rig, anonymous).contains("no certificates"));
+    assert_eq!(rig.record(anonymous).input, b"");
+}
+
+fn a_silent_or_garbled_handshake_closes_one_connection(engine: EngineKind) {
+    let (mut rig, id) = (Rig::new(on(engine)), identity());
+    rig.on_data(echo);
+    let ((_silent, slow), (mut garbled, bad)) = (accept(&mut rig, &id), accept(&mut rig, &id));
+    let (mut good, _) = accept(&mut rig, &id);
+    rig.cx(|cx| cx.conn(slow).unwrap().set_limits(Limits::new().handshake_timeout(ms(50))));
+    rig.expect_ending(slow, CloseReason::HandshakeTimeout);
+    garbled.sock.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+    let alert = rig.serve(move || Stream::new(garbled.sock).receive_to_end());
+    assert_eq!(alert[0], 21);
+    assert!(ending_text(&mut rig, bad).contains("corrupt message"));
+    rig.serve(|| {
+        good.write_all(b"ping").unwrap();
+        assert_eq!(read_exactly(&mut good, 4), b"ping");
+    });
+}
+
+/// Echoes lines, and upgrades on `STARTTLS`.
+fn upgrading(engine: EngineKind, id: &Identity, leftover: Leftover) -> Rig {
+    let (mut rig, config) = (Rig::new(on(engine)), id.server.clone());
+    rig.on_data(move |cx, conn, input| {
+        while cx.ready(conn)
+            && let Some(line) = input.take_until(b'\n')
+        {
+            cx.write(conn, line);
+            if line == b"STARTTLS\n" {
+                cx.set_transform(conn, Tls::server(config.clone()), leftover);
+            }
+        }
+    });
+    rig
+}
+
+fn an_upgrade_in_mid_stream_keeps_earlier_output_plain(engine: EngineKind) {
+    for leftover in [Leftover::Refuse, Leftover::Feed] {
+        let id = identity();
+        let mut rig = upgrading(engine, &id, leftover);
+        let mut client = client_over(rig.accept().0, &id.client);
+        let mut opening = b"STARTTLS\n".to_vec();
+        if leftover == Leftover::Feed {
+            client.conn.write_tls(&mut opening).unwrap();
+        }
+        rig.serve(|| {
+            let plain = Stream::new(client.sock.try_clone().unwrap());
+            plain.send(opening);
+            plain.expect("STARTTLS\n");
+            client.write_all(b"secret\n").unwrap();
+            assert_eq!(read_exactly(&mut client, 7), b"secret\n");
+        });
+    }
+}
+
+fn a_command_injected_before_the_handshake_is_refused(engine: EngineKind) {
+    let mut rig = upgrading(engine, &identity(), Leftover::Refuse);
+    let (client, conn) = rig.accept();
+    client.send("STARTTLS\ninjected\n");
+    assert_eq!(rig.serve(move || client.receive_to_end()), b"STARTTLS\n");
+    assert!(ending_text(&mut rig, conn).contains("plain bytes"));
+}
+
+fn neither_a_direct_writer_nor_a_relay_gets_past_the_encryption(engine: EngineKind) {
+    let (mut rig, id) = (Rig::new(on(engine)), identity());
+    let ((stream, conn), (backend, other)) = (rig.accept(), rig.accept());
+    let before = rig.cx(|cx| cx.remote_writer(conn, WriteMode::Direct)).unwrap();
+    rig.cx(|cx| secure(cx, conn, &id));
+    let after = rig.cx(|cx| cx.remote_writer(conn, WriteMode::Direct)).unwrap();
+    before.write("one ").and(after.write("two ")).unwrap();
+    assert_nothing_arrived(&stream);
+
+    // A plain byte among the records would break the client's session.
+    let mut client = client_over(stream, &id.client);
+    assert_eq!(rig.serve(|| read_exactly(&mut client, 8)), b"one two ");
+    rig.cx(|cx| cx.relay(conn, other));
+    rig.serve(|| {
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                backend.send(noise(4 * MIB));
+                backend.half_close();
+                assert_eq!(Pattern::new(0).check_to_end(&backend), 2 << 20);
+            });
+            assert_eq!(Pattern::new(0).check_to_end(&mut client), 4 << 20);
+            client.write_all(&noise(2 * MIB)).unwrap();
+            client.conn.send_close_notify();
+            client.flush().unwrap();
+        });
+    });
+    rig.expect_empty();
+    assert_eq!(rig.lp.stats().bytes_spliced, 0);
+}
+
+fn a_client_that_stops_reading_is_pushed_back_and_then_stalls(engine: EngineKind) {
+    let limits = Limits::new().stall_timeout(ms(300));
+    let (mut rig, id) = (Rig::new(narrow(engine).limits(limits)), identity());
+    rig.on_data(|cx, conn, input| {
+        echo(cx, conn, input);
+        assert!(cx.stats().buffered < 2 * MIB);
+    });
+    let (mut client, conn) = accept(&mut rig, &id);
+    rig.serve(|| {
+        assert!((0..1024).any(|_| client.write_all(&noise(64 * KIB)).and(client.flush()).is_err()))
+    });
+    assert!(rig.expect_ending(conn, CloseReason::Stalled) > 0);
+    rig.expect_empty();
+}
+
+#[test]
+fn a_missing_or_wrong_file_is_named() {
+    let empty = tempfile::NamedTempFile::new().unwrap();
+    for path in [empty.path(), "no-such.pem".as_ref()] {
+        let message = tls::server_config(path, path).unwrap_err().to_string();
+        assert!(message.contains(path.to_str().unwrap()), "{message}");
+    }
+}
+
+on_each_engine!(
+    many_records_in_one_segment_and_key_updates_stall_nothing,
+    a_close_sends_files_and_writes_and_then_close_notify,
+    close_notify_is_the_end_and_a_bare_fin_is_truncation,
+    an_untrusted_or_misnamed_server_gets_no_data,
+    a_bad_server_name_closes_the_connection_and_sends_nothing,
+    alpn_sni_and_client_certificates_work,
+    a_silent_or_garbled_handshake_closes_one_connection,
+    an_upgrade_in_mid_stream_keeps_earlier_output_plain,
+    a_command_injected_before_the_handshake_is_refused,
+    neither_a_direct_writer_nor_a_relay_gets_past_the_encryption,
+    a_client_that_stops_reading_is_pushed_back_and_then_stalls,
+);

@@ -1,0 +1,143 @@
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, UdpSocket};
+
+use twinloop::udp::{Datagram, Udp};
+
+use crate::support::*;
+
+struct Station {
+    udp: Udp,
+    echoes: bool,
+    heard: Vec<(Vec<u8>, bool)>,
+    /// Sent from inside the next hook; the one after that fails.
+    last_words: Option<SocketAddr>,
+    fails: bool,
+}
+
+impl Station {
+    fn on_datagram(&mut self, cx: &mut Cx, datagram: Datagram<'_>) {
+        self.heard.push((datagram.bytes.into(), datagram.truncated));
+        if self.echoes {
+            self.udp.reply(cx, &datagram, datagram.bytes).unwrap();
+        }
+    }
+}
+
+impl Handler for Station {
+    fn before_sleep(&mut self, cx: &mut Cx) -> io::Result<()> {
+        if self.fails {
+            return Err(io::Error::other("disk full"));
+        }
+        self.fails = self.last_words.is_some();
+        self.last_words.map_or(Ok(()), |to| self.udp.send_to(cx, to, b"too late"))
+    }
+}
+
+fn station(lp: &mut Loop, on: &str, echoes: bool) -> (Key<Station>, SocketAddr) {
+    let make = |udp| Station { udp, echoes, heard: Vec::new(), last_words: None, fails: false };
+    let key = lp.try_add_with(|cx| Udp::bind(cx, on, Station::on_datagram).map(make)).unwrap();
+    (key, lp.handler(key).udp.socket().local_addr().unwrap())
+}
+
+fn plain_socket(on: &str) -> (UdpSocket, SocketAddr) {
+    let socket = UdpSocket::bind(on).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    let address = socket.local_addr().unwrap();
+    (socket, address)
+}
+
+fn receive(socket: &UdpSocket) -> Vec<u8> {
+    let mut bytes = vec![0; 1 << 16];
+    loop {
+        match socket.recv(&mut bytes) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            len => return bytes[..len.unwrap()].into(),
+        }
+    }
+}
+
+fn a_plain_socket_gets_each_datagram_back_as_it_was(engine: EngineKind) {
+    for any_port in [ANY_PORT, "[::1]:0"] {
+        let mut rig = Rig::new(on(engine));
+        let ((_, server), (client, _)) =
+            (station(&mut rig.lp, any_port, true), plain_socket(any_port));
+        for burst in [&[1200; 20][..], &[100, 100, 7, 100, 0, 0, 1, 200], &[65_507]] {
+            let datagrams =
+                || burst.iter().zip(0..).map(|(len, n)| Pattern::new(n).next_bytes(*len));
+            datagrams().for_each(|bytes| _ = client.send_to(&bytes, server).unwrap());
+            rig.serve(|| datagrams().for_each(|bytes| assert!(receive(&client) == bytes)));
+        }
+    }
+}
+
+fn boundaries_survive_batching_at_both_ends(engine: EngineKind) {
+    let mut rig = Rig::new(on(engine));
+    let ((_, server), (client, _)) =
+        (station(&mut rig.lp, ANY_PORT, true), station(&mut rig.lp, ANY_PORT, false));
+    let (mut rng, mut stream, mut sent) =
+        (fastrand::Rng::with_seed(4), Pattern::new(1), Vec::new());
+    for _ in 0..30 {
+        let usual = rng.usize(1..700);
+        for _ in 0..rng.usize(1..80) {
+            let bytes = stream.next_bytes(if rng.u8(..12) == 0 { rng.usize(..900) } else { usual });
+            rig.lp.with(client, |client, cx| client.udp.send_to(cx, server, &bytes)).unwrap();
+            sent.push((bytes, false));
+        }
+        rig.until(|rig| rig.lp.handler(client).heard.len() >= sent.len());
+    }
+    assert!(rig.lp.handler(client).heard == sent);
+    rig.assert_sleeps();
+}
+
+fn truncation_is_reported(engine: EngineKind) {
+    let mut rig = Rig::new(on(engine));
+    let ((key, server), (client, _)) =
+        (station(&mut rig.lp, ANY_PORT, false), plain_socket(ANY_PORT));
+    rig.lp.handler(key).udp.set_max_len(4);
+    client.send_to(b"1234", server).and(client.send_to(b"12345", server)).unwrap();
+    rig.until(|rig| rig.lp.handler(key).heard.len() == 2);
+    assert_eq!(rig.lp.handler(key).heard, [(b"1234".into(), false), (b"1234".into(), true)]);
+}
+
+fn the_queue_is_bounded_and_a_bad_datagram_costs_only_itself(engine: EngineKind) {
+    let mut rig = Rig::new(on(engine));
+    let ((key, _), (peer, to)) = (station(&mut rig.lp, ANY_PORT, false), plain_socket(ANY_PORT));
+    let taken = rig.lp.with(key, |Station { udp, .. }, cx| {
+        udp.set_max_queued(1000);
+        assert_eq!(udp.send_to(cx, to, &[0; 65_508]).unwrap_err().kind(), ErrorKind::InvalidInput);
+        udp.send_to(cx, "127.0.0.1:0".parse().unwrap(), b"no such port").unwrap();
+        let taken = (0..1000).take_while(|_| udp.send_to(cx, to, b"").is_ok()).count();
+        assert_eq!(udp.send_to(cx, to, b"x").unwrap_err().kind(), ErrorKind::WouldBlock);
+        taken
+    });
+    rig.serve(|| (0..taken).for_each(|_| assert_eq!(receive(&peer), b"")));
+    assert_eq!(rig.lp.handler(key).udp.send_errors(), 1);
+}
+
+fn a_datagram_waits_for_a_hook_that_began_after_it(engine: EngineKind) {
+    let mut lp = on(engine).build().unwrap();
+    let ((key, _), (peer, to)) = (station(&mut lp, ANY_PORT, false), plain_socket(ANY_PORT));
+    lp.with(key, |station, cx| {
+        station.udp.send_to(cx, to, b"in time!").unwrap();
+        station.last_words = Some(to);
+    });
+    assert!(lp.run().is_err());
+    assert_eq!(receive(&peer), b"in time!");
+    peer.set_nonblocking(true).unwrap();
+    assert_eq!(peer.recv(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+fn a_taken_port_is_named(engine: EngineKind) {
+    let (mut lp, (_taken, address)) = (on(engine).build().unwrap(), plain_socket(ANY_PORT));
+    let bound = lp.try_add_with(|cx| Udp::bind(cx, address, |_: &mut Echo, _, _| {}).map(|_| Echo));
+    assert!(bound.unwrap_err().to_string().starts_with(&format!("cannot listen on {address}")));
+}
+
+on_each_engine!(
+    a_plain_socket_gets_each_datagram_back_as_it_was,
+    boundaries_survive_batching_at_both_ends,
+    truncation_is_reported,
+    the_queue_is_bounded_and_a_bad_datagram_costs_only_itself,
+    a_datagram_waits_for_a_hook_that_began_after_it,
+    a_taken_port_is_named,
+);
