@@ -4,19 +4,14 @@ mod echo;
 mod probe;
 mod proxy;
 
-use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use tracing_subscriber::filter::LevelFilter;
 
 /// Network tools on twinloop's two engines.
 #[derive(Parser)]
 #[command(name = "twinloop", version)]
 struct Args {
-    /// What to log on standard error: off, error, warn, info or debug (each connection's life)
-    #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
-    log: LevelFilter,
     #[command(subcommand)]
     command: Command,
 }
@@ -33,7 +28,6 @@ enum Command {
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    tracing_subscriber::fmt().with_max_level(args.log).with_writer(io::stderr).init();
     let outcome = match args.command {
         Command::Probe(args) => probe::run(&args),
         Command::Echo(args) => echo::run(&args),

@@ -18,25 +18,33 @@
 
 use std::io::{self, Write};
 
+use tracing::level_filters::LevelFilter;
+
 use crate::{Builder, Endpoint, EngineKind};
 
-/// The flag `--engine`.
+/// The flags `--engine` and `--log`.
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct EngineArgs {
     /// The engine: auto, nio or aio [default: $TWINLOOP_ENGINE, or else auto]
     #[arg(long, value_name = "NAME")]
     engine: Option<EngineKind>,
+    /// What to log on standard error: off, error, warn, info or debug (each connection's life)
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log: LevelFilter,
 }
 
 impl EngineArgs {
-    /// A builder with the chosen engine.
+    /// A builder with the chosen engine. This also starts the log, unless the program has set a
+    /// `tracing` subscriber of its own.
     pub fn builder(&self) -> Builder {
+        let _ =
+            tracing_subscriber::fmt().with_max_level(self.log).with_writer(io::stderr).try_init();
         Builder::new().engine(self.engine)
     }
 }
 
-/// The flags `--engine` and `--listen`, for a server that runs one loop.
+/// Those of [`EngineArgs`] and `--listen`, for a server that runs one loop.
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct ListenArgs {
@@ -59,7 +67,7 @@ impl ListenArgs {
     }
 }
 
-/// The flags `--engine`, `--listen` and `--threads`.
+/// Those of [`ListenArgs`] and `--threads`.
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct ServerArgs {

@@ -102,6 +102,13 @@ pub(crate) struct Dials {
     attempts: Slab<(ConnId, Address)>,
 }
 
+impl Dials {
+    /// Whether the engine still has the socket of an attempt, if only a cancelled one.
+    pub fn has_attempts(&self) -> bool {
+        !self.attempts.is_empty()
+    }
+}
+
 /// Dialling.
 impl Cx {
     /// Connects for the current handler. The id can be written to at once.

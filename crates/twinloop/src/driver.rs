@@ -149,7 +149,7 @@ impl Loop {
         if cx.listeners.has_unclaimed() {
             return Err(io::Error::other("the loop listens, but no handler was added").into());
         }
-        let busy = cx.conns.foreground() > 0 || cx.jobs.running();
+        let busy = cx.conns.foreground() > 0 || cx.jobs.running() || cx.dials.has_attempts();
         Ok(match cx.drain_until {
             Some(until) if until <= cx.time => true,
             _ if busy => false,
@@ -220,7 +220,7 @@ impl Loop {
             let how = if ending == State::FIN_SENT { Close::Graceful } else { Close::Reset };
             self.cx.kill(id.slot, CloseReason::LoopStopped, how);
         }
-        while !self.cx.conns.is_empty() {
+        while !self.cx.conns.is_empty() || self.cx.dials.has_attempts() {
             while let Some(notice) = self.cx.notices.pop() {
                 if let Notice::DialFailed(..) = notice {
                     self.on_notice(notice);

@@ -48,7 +48,7 @@ pub enum Error {
     #[error("a callback panicked: {0}")]
     Panicked(String),
     /// The program's own start-up code failed.
-    #[error(transparent)]
+    #[error("{}", with_causes(&**.0))]
     Setup(BoxError),
     /// A bounded queue, named here, has no room. Try again later.
     #[error("the {0} is full")]
@@ -59,6 +59,11 @@ pub enum Error {
     /// Any other failure of the system.
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+fn with_causes(error: &dyn std::error::Error) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 fn listen_hint(cause: &io::Error) -> &'static str {

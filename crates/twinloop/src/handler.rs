@@ -43,7 +43,8 @@ pub trait Handler: Any {
         cx.finish(conn);
     }
 
-    /// The peer finished sending while the connection was [held](Cx::hold).
+    /// The peer finished sending while the connection was [held](Cx::hold), or before. Each
+    /// spell of holding hears of it once.
     ///
     /// It may have gone, or may be waiting for replies. Close here to cancel a blocked request;
     /// otherwise the buffered input and [`on_end`](Self::on_end) follow when the hold ends.
@@ -60,6 +61,8 @@ pub trait Handler: Any {
     fn on_flushed(&mut self, cx: &mut Cx, conn: ConnId) {}
 
     /// The connection is over. This is its last callback, and the last time [`Cx::conn`] knows it.
+    ///
+    /// After a close it can come as late as the linger time; [`Cx::is_open`] says no at once.
     fn on_close(&mut self, cx: &mut Cx, conn: ConnId, ending: &Ending) {}
 
     /// The loop is about to send this turn's output and wait.

@@ -79,7 +79,6 @@ fn serve(args: Args) -> Result<(), BoxError> {
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    tracing_subscriber::fmt().with_writer(io::stderr).init();
     if let Err(error) = serve(args) {
         eprintln!("error: {error}");
         return ExitCode::FAILURE;

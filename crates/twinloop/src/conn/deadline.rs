@@ -67,7 +67,14 @@ impl Cx {
             _ if !silent => {}
             // Nothing is under way, so there is no need to linger as well.
             CloseReason::Shutdown => self.kill(slot, silence, Close::Graceful),
-            _ => self.close_because(slot, silence),
+            _ => {
+                // On a relay, FIN would tell the peer that the other side had finished.
+                let conn = &mut self.conns[slot];
+                if conn.is(State::RELAYED) && !conn.is(State::FIN_QUEUED) {
+                    conn.raise(State::RESET_AFTER);
+                }
+                self.close_because(slot, silence);
+            }
         }
     }
 

@@ -85,7 +85,12 @@ impl Cx {
     /// Stops offering input but keeps reading, up to the input limit, so that a hang-up is
     /// [reported](crate::Handler::on_hangup) at once. Dropping the guard offers what has gathered.
     pub fn hold(&mut self, conn: ConnId) -> Guard {
-        self.guard(conn, Effect::Hold, |conn| conn.holds += 1)
+        self.guard(conn, Effect::Hold, |conn| {
+            if conn.holds == 0 {
+                conn.lower(State::HANGUP_TOLD);
+            }
+            conn.holds += 1;
+        })
     }
 
     /// Declares that input from `from` becomes output of `to`, so `from` stops while `to` is above

@@ -135,7 +135,7 @@ impl Cx {
         transform: impl Transform,
         leftover: Leftover,
     ) -> bool {
-        if self.conns.unless(conn, State::FIN_QUEUED).is_none() {
+        if !self.is_open(conn) {
             return false;
         }
         self.conns[conn.slot].remote().into_iter().for_each(|remote| remote.forbid_direct());

@@ -75,6 +75,12 @@ impl Cx {
         })
     }
 
+    /// Whether the connection takes writes.
+    #[inline]
+    pub fn is_open(&self, conn: ConnId) -> bool {
+        self.conns.get(conn).is_some_and(|conn| !conn.is(State::FIN_QUEUED))
+    }
+
     /// Whether the connection takes writes and its backlog is not above the high watermark.
     ///
     /// A producer writes while this holds, and goes on in
@@ -116,7 +122,7 @@ impl Cx {
         if !calm {
             self.check_backlog(id.slot);
         }
-        self.within_budget() || self.conns.unless(id, State::FIN_QUEUED).is_some()
+        self.within_budget() || self.is_open(id)
     }
 
     /// Has the connection flushed after the next before-sleep hook.
