@@ -1,7 +1,12 @@
 //! Project chores, run as `cargo xtask`. Each subcommand has a file of its own.
 
 mod bench;
+mod interop;
+mod kernels;
 mod project;
+mod sanitize;
+mod stress;
+mod suites;
 
 use clap::Parser;
 
@@ -12,10 +17,27 @@ enum Task {
     /// Build the servers and their peers, then compare them (`bench --help` lists the options).
     #[command(disable_help_flag = true)]
     Bench(bench::Bench),
+    /// Check random programs against the promises (`sim --help` lists the options).
+    #[command(disable_help_flag = true)]
+    Sim(stress::Stress),
+    /// Run mixed clients against a real group (`soak --help` lists the options).
+    #[command(disable_help_flag = true)]
+    Soak(stress::Stress),
+    /// Run the engine and core tests under the address sanitizer.
+    Sanitize(sanitize::Sanitize),
+    /// Run the engine and core tests on Debian's kernels, under QEMU.
+    Kernels(kernels::Kernels),
+    /// Run the applications against real clients and servers.
+    Interop,
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bench(bench) => bench.run(),
+        Task::Sim(stress) => stress.run("sim"),
+        Task::Soak(stress) => stress.run("soak"),
+        Task::Sanitize(sanitize) => sanitize.run(),
+        Task::Kernels(kernels) => kernels.run(),
+        Task::Interop => interop::run(),
     }
 }

@@ -1,0 +1,41 @@
+//! `cargo xtask sanitize`: the tests under the address sanitizer, which needs a nightly compiler.
+
+use std::env;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::project::{self, output, run};
+use crate::suites::SUITES;
+
+#[derive(clap::Args)]
+pub struct Sanitize {
+    /// Run only the tests whose names contain this.
+    filter: Option<String>,
+}
+
+impl Sanitize {
+    pub fn run(self) -> Result<()> {
+        let host = output(nightly("rustc").args(["--print", "host-tuple"])).context(
+            "the sanitizer needs a nightly toolchain: `rustup toolchain install nightly`",
+        )?;
+        for suite in SUITES {
+            let mut test = nightly("cargo");
+            // With a target named, build scripts and macros are left uninstrumented.
+            test.arg("test").args(suite).args(["--target", host.trim(), "--target-dir"]);
+            test.arg(project::target_dir()?.join("sanitize")).args(&self.filter);
+            test.env("RUSTFLAGS", "-Zsanitizer=address").env_remove("CARGO_ENCODED_RUSTFLAGS");
+            // Tests that measure memory or rely on its reuse know the sanitizer by this variable.
+            let options = env::var("ASAN_OPTIONS").unwrap_or_default();
+            test.env("ASAN_OPTIONS", format!("detect_stack_use_after_return=1:{options}"));
+            run(&mut test)?;
+        }
+        Ok(())
+    }
+}
+
+fn nightly(tool: &str) -> Command {
+    let mut command = Command::new("rustup");
+    command.args(["run", "nightly", tool]).current_dir(project::root());
+    command
+}
