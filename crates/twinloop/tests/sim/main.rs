@@ -4,6 +4,8 @@
 mod faults;
 mod harness;
 mod hosts;
+mod pool;
+mod relay;
 mod work;
 
 use std::time::Duration;
