@@ -6,11 +6,13 @@
 use std::env;
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Error, Result};
-use nix::sys::signal::{SigSet, Signal};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::TempDir;
 
 use crate::host::{self, Cores};
@@ -78,7 +80,10 @@ impl Drop for Trial {
 /// The trial's end: answers requests until its input closes.
 pub fn serve() -> Result<()> {
     // Ctrl-C ends the harness, and that closes the input. Dying at once would leave things behind.
-    SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]).thread_block()?;
+    // The signals are caught and not blocked, as `perf` would inherit the block and never stop.
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::new(AtomicBool::new(false)))?;
+    }
     let mut requests = io::stdin().lock();
     let setup = receive(&mut requests)?.context("only the harness runs this command")?;
     let mut bench = match Bench::start(setup) {

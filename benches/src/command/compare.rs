@@ -18,7 +18,7 @@ use crate::workload::{WORKLOADS, Workload};
 #[derive(clap::Args)]
 pub struct Compare {
     /// Run only these workloads.
-    #[arg(long, short, value_delimiter = ',', value_parser = Workload::parser())]
+    #[arg(long, short, value_delimiter = ',', value_parser = Workload::parser(WORKLOADS))]
     workload: Vec<&'static Workload>,
     /// Run only contenders whose name contains one of these, and each workload's reference.
     #[arg(long, short, value_delimiter = ',')]
@@ -42,8 +42,10 @@ pub struct Compare {
     #[arg(long)]
     no_syscalls: bool,
     /// In place of the workloads, vary connections, size, depth and loops, and flag weak points.
-    #[arg(long, conflicts_with_all = ["workload", "reference"])]
-    sweep: bool,
+    /// Without a style it takes them all.
+    #[arg(long, value_name = "STYLE", num_args = 0.., value_delimiter = ',')]
+    #[arg(value_parser = Workload::parser(STYLES), conflicts_with_all = ["workload", "reference"])]
+    sweep: Option<Vec<&'static Workload>>,
     #[command(flatten)]
     outputs: Outputs,
 }
@@ -58,7 +60,7 @@ impl Compare {
         let Rules { seconds, slice_ms, .. } = rules;
         println!("{}; {seconds} s a contest, in slices of {slice_ms} ms", report.host);
         println!("± is a median's 95% confidence; `vs` is the ratio to the fastest peer\n");
-        if self.sweep {
+        if self.sweep.is_some() {
             self.run_sweep(&workloads, &mut report)?;
         } else {
             self.run_workloads(&workloads, &mut report)?;
@@ -97,13 +99,11 @@ impl Compare {
     }
 
     fn workloads(&self) -> Result<Vec<&'static Workload>> {
-        let chosen = if self.sweep {
-            STYLES.iter().collect()
-        } else if self.workload.is_empty() {
-            WORKLOADS.iter().collect()
-        } else {
-            self.workload.clone()
+        let (named, table) = match &self.sweep {
+            Some(styles) => (styles, STYLES),
+            None => (&self.workload, WORKLOADS),
         };
+        let chosen = if named.is_empty() { table.iter().collect() } else { named.clone() };
         let all = chosen.iter().flat_map(|workload| workload.contenders);
         let names: BTreeSet<_> = all.chain(&self.extra).map(|one| one.name).collect();
         if let Some(name) = &self.reference {
@@ -132,7 +132,7 @@ impl Compare {
     }
 
     fn rules(&self) -> Result<Rules> {
-        let seconds = match (self.quick, self.sweep) {
+        let seconds = match (self.quick, self.sweep.is_some()) {
             (false, false) => 10.0,
             (false, true) => 2.5,
             (true, false) => 1.0,
@@ -146,7 +146,7 @@ impl Compare {
             cores: Cores::claim()?,
             seconds: self.seconds.unwrap_or(seconds),
             slice_ms: self.slice as u64,
-            count_syscalls: !self.no_syscalls && !self.quick && !self.sweep && can_count(),
+            count_syscalls: !self.no_syscalls && !self.quick && self.sweep.is_none() && can_count(),
         })
     }
 }

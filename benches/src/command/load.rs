@@ -11,12 +11,12 @@ use crate::load::{Load, Loopback, Target, Timing, Traffic, Upstream};
 use crate::probe::{Unobserved, Usage, UsageProbe};
 use crate::sample::Sample;
 use crate::table::{self, P50, P99, RATE};
-use crate::workload::Workload;
+use crate::workload::{WORKLOADS, Workload};
 
 #[derive(clap::Args)]
 pub struct Generate {
     /// The workload whose traffic is sent.
-    #[arg(value_parser = Workload::parser())]
+    #[arg(value_parser = Workload::parser(WORKLOADS))]
     workload: &'static Workload,
     /// The server's address, which must be a loopback one.
     server: Loopback,

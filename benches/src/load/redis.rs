@@ -35,7 +35,7 @@ impl Redis {
         let (commands, addr) = (waves * connections * depth, self.server.addr());
         let limit = meter.time_left().unwrap_or_default() * WINDOWS_PER_RUN as u32;
         let args = format!(
-            "--foreground -s KILL {} {PROGRAM} --csv -h {} -p {} -t {test} -c {connections} -P {depth} \
+            "--foreground {} {PROGRAM} --csv -h {} -p {} -t {test} -c {connections} -P {depth} \
              -d {size} -n {commands}",
             limit.as_secs() + 1,
             addr.ip(),

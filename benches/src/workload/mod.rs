@@ -41,10 +41,9 @@ impl Workload {
         Self { metric, ..self }
     }
 
-    /// Looks a workload up by name on the command line.
-    pub fn parser() -> impl TypedValueParser<Value = &'static Self> {
-        PossibleValuesParser::new(WORKLOADS.iter().map(|workload| workload.name)).map(|name| {
-            WORKLOADS.iter().find(|workload| workload.name == name).expect("a listed name")
-        })
+    /// Looks one of `table` up by name on the command line.
+    pub fn parser(table: &'static [Self]) -> impl TypedValueParser<Value = &'static Self> {
+        PossibleValuesParser::new(table.iter().map(|workload| workload.name))
+            .map(|name| table.iter().find(|workload| workload.name == name).expect("a listed name"))
     }
 }
