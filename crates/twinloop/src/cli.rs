@@ -38,8 +38,8 @@ impl EngineArgs {
     /// A builder with the chosen engine. This also starts the log, unless the program has set a
     /// `tracing` subscriber of its own.
     pub fn builder(&self) -> Builder {
-        let _ =
-            tracing_subscriber::fmt().with_max_level(self.log).with_writer(io::stderr).try_init();
+        let log = tracing_subscriber::fmt().with_max_level(self.log).with_writer(io::stderr);
+        let _ = log.with_ansi(false).try_init();
         Builder::new().engine(self.engine)
     }
 }

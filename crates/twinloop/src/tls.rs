@@ -200,7 +200,6 @@ fn bad_file(what: &str, path: &Path, why: &dyn Display) -> io::Error {
     )
 }
 
-#[allow(deprecated)]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }

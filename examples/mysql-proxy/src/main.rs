@@ -8,10 +8,10 @@ mod packet;
 mod proxy;
 mod upstream;
 
+use std::env;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, io};
 
 use clap::Parser;
 use twinloop::pool::{Backend, PoolOptions};

@@ -91,8 +91,8 @@ impl BufferRing {
         let index = usize::from(self.tail & (self.capacity - 1));
         self.tail = self.tail.wrapping_add(1);
         // SAFETY: `index` is within the mapping, and the kernel has consumed that entry, as fewer
-        // than `capacity` are outstanding. It reads the ring only while this thread is inside
-        // `enter`. The setters leave alone the field that the tail overlays.
+        // than `capacity` are outstanding. It does not read the entry before the tail is
+        // published, which is a release store. The setters leave alone the field that the tail overlays.
         unsafe {
             let entry = entries.add(index).as_mut();
             entry.set_addr(buffer.as_mut_ptr() as u64);

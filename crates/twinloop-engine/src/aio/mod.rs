@@ -123,9 +123,10 @@ impl Engine for Aio {
 impl Drop for Aio {
     fn drop(&mut self) {
         if let Err(error) = self.ring.cancel_all_and_wait() {
-            tracing::error!(%error, "cannot drain the ring; leaking the memory that it may use");
+            // The leak comes first, as a subscriber may panic.
             self.buffers.leak();
             mem::forget((mem::take(&mut self.sockets), mem::take(&mut self.attempts)));
+            tracing::error!(%error, "cannot drain the ring; leaking the memory that it may use");
         }
     }
 }

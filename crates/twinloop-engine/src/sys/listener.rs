@@ -13,7 +13,8 @@ pub struct OsListener {
     _file: Option<SocketFile>,
     socket: Socket,
     address: Address,
-    options: SocketOptions,
+    /// What to set on each accepted socket, unless that inherits it from the listener.
+    options: Option<SocketOptions>,
 }
 
 impl OsListener {
@@ -45,7 +46,14 @@ impl OsListener {
         };
         socket.listen(i32::try_from(options.backlog).unwrap_or(i32::MAX))?;
         let address = if file.is_some() { address.clone() } else { socket.local_addr()?.into() };
-        Ok(Self { _file: file, socket, address, options: options.socket.clone() })
+        // On Linux, TCP sockets inherit the listener's options, which saves several calls.
+        let inherits = cfg!(target_os = "linux") && address.as_tcp().is_some();
+        Ok(Self {
+            _file: file,
+            socket,
+            address,
+            options: (!inherits).then(|| options.socket.clone()),
+        })
     }
 
     /// Takes over a socket that already listens, such as one from a service manager. Its socket
@@ -63,8 +71,8 @@ impl OsListener {
         socket.set_nonblocking(true)?;
         #[cfg(unix)]
         socket.set_cloexec(true)?;
-        configure(&socket, &address, options)?;
-        Ok(Self { _file: None, socket, address, options: options.clone() })
+        // The clients that are in its backlog already could not inherit options set now.
+        Ok(Self { _file: None, socket, address, options: Some(options.clone()) })
     }
 
     /// The address that it is bound to.
@@ -87,12 +95,9 @@ impl OsListener {
         match accepted {
             Ok((socket, peer)) => {
                 let peer = Address::from(peer);
-                // On Linux, TCP sockets inherit the listener's options, which saves three calls.
-                let inherits = cfg!(target_os = "linux") && peer.as_tcp().is_some();
-                if !inherits && configure(&socket, &peer, &self.options).is_err() {
-                    return Ok(None);
-                }
-                Ok(Some((socket, peer)))
+                let set =
+                    self.options.iter().try_for_each(|options| configure(&socket, &peer, options));
+                Ok(set.is_ok().then_some((socket, peer)))
             }
             Err(error) if concerns_one_client(&error) => Ok(None),
             Err(error) => Err(error),

@@ -32,7 +32,7 @@ pub use self::fragments::allow_fragments;
 pub use self::linux::{Cores, Pipe, send_file};
 pub use self::listener::OsListener;
 pub(crate) use self::socket::*;
-pub use self::socket::{duplicate_for_watching, send};
+pub use self::socket::{duplicate_for_watching, prepare_for_adoption, send};
 
 /// The sockets that systemd passed to this process: on this system, none.
 #[cfg(not(unix))]

@@ -63,6 +63,7 @@ pub(crate) fn configure(
     /// Linux refuses a longer keepalive time.
     const LONGEST: Duration = Duration::from_secs(i16::MAX as u64);
 
+    bound_blocking_reads(socket)?;
     if let Some(bytes) = options.send_buffer {
         socket.set_send_buffer_size(bytes.min(i32::MAX as usize))?;
     }
@@ -76,6 +77,21 @@ pub(crate) fn configure(
     match options.keepalive.map(|idle| idle.clamp(Duration::from_secs(1), LONGEST)) {
         Some(idle) => socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(idle)),
         None => socket.set_keepalive(false),
+    }
+}
+
+/// Makes a connected socket from elsewhere fit for any engine.
+pub fn prepare_for_adoption(socket: &Socket) -> io::Result<()> {
+    socket.set_nonblocking(true)?;
+    bound_blocking_reads(socket)
+}
+
+/// A peer can wake a ring's receive for nothing, with urgent bytes, until the kernel gives it to a
+/// worker thread. There it blocks despite `O_NONBLOCK`, holding one of the shared buffers.
+fn bound_blocking_reads(socket: &Socket) -> io::Result<()> {
+    match cfg!(all(feature = "aio", target_os = "linux")) {
+        true => socket.set_read_timeout(Some(Duration::from_millis(1))),
+        false => Ok(()),
     }
 }
 

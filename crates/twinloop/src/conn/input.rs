@@ -172,7 +172,9 @@ impl Cx {
     /// Puts bytes back in front of the connection's unconsumed input, to be offered again. A
     /// handler that buffers input itself calls this before a transfer, a relay or a transform.
     pub fn unread(&mut self, conn: ConnId, bytes: &[u8]) {
-        let Some(state) = self.conns.unless(conn, State::CLOSING | State::DEAD) else { return };
+        let Some(state) = self.conns.get_mut(conn).filter(|state| !state.discards_input()) else {
+            return;
+        };
         if !bytes.is_empty() {
             state.raise(State::UNOFFERED);
             let later = state.input.take();

@@ -30,7 +30,7 @@ impl Cx {
 
     pub(crate) fn adopt_as(&mut self, socket: socket2::Socket, state: State) -> io::Result<ConnId> {
         let peer = socket.peer_addr()?.into();
-        socket.set_nonblocking(true)?;
+        twinloop_engine::sys::prepare_for_adoption(&socket)?;
         self.tick();
         let id = self.open(self.current, self.limits.clone(), state, Socket::Os(socket), peer)?;
         self.notices.push(Notice::Opened(id));
@@ -121,7 +121,9 @@ impl Cx {
             // With nothing to send, FIN need no longer wait for the handshake.
             self.mark_dirty(conn.slot);
         }
-        self.discard_input(conn.slot);
+        if self.conns[conn.slot].discards_input() {
+            self.discard_input(conn.slot);
+        }
         if !self.close_if_finished(conn.slot) {
             self.refresh(conn.slot);
             if fin_sent {

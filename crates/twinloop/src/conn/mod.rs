@@ -244,6 +244,12 @@ impl Conn {
         self.extra.as_ref().map_or(self.backlog, |extra| extra.segments.discount(self.backlog))
     }
 
+    /// Whether its input is unwanted. A transform that is about to start needs it even for a close.
+    #[inline]
+    pub fn discards_input(&self) -> bool {
+        self.is(State::DEAD) || (self.is(State::CLOSING) && !self.is(State::LAYER_PENDING))
+    }
+
     /// How many bytes of input wait for the handler.
     pub fn kept_len(&self) -> usize {
         self.input.as_ref().map_or(0, |kept| kept.bytes().len())

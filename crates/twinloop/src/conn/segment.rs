@@ -84,7 +84,7 @@ impl Cx {
                 self.write_segment(conn, Source::File(file.into(), range.start), len as usize)
             }
             Err(_) => {
-                self.conns.get(conn).is_some().then(|| self.fail_segment(conn.slot, file_ended()));
+                self.conns.get(conn).is_some().then(|| self.fail_source(conn.slot, file_ended()));
                 false
             }
         }
@@ -97,7 +97,7 @@ impl Cx {
         }
         let conn = &mut self.conns[id.slot];
         if conn.backlog.saturating_add(len) > isize::MAX as usize {
-            self.fail_segment(id.slot, file_ended());
+            self.fail_source(id.slot, file_ended());
             return false;
         }
         if let Source::File(file, offset) = &source
@@ -133,12 +133,7 @@ impl Cx {
             });
         match sent {
             None => return self.copy_segment(slot, len.min(LARGEST)),
-            Some(Err(error))
-                if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) =>
-            {
-                return self.copy_segment(slot, len.min(LARGEST));
-            }
-            Some(Ok(0)) => self.fail_segment(slot, file_ended()),
+            Some(Ok(0)) => self.fail_source(slot, file_ended()),
             Some(Ok(len)) => {
                 self.stats.sends += 1;
                 self.stats.bytes_written += len as u64;
@@ -150,7 +145,13 @@ impl Cx {
                 self.engine.watch(slot, Interest::Write);
                 self.review(slot);
             }
-            Some(Err(error)) => self.fail_segment(slot, error),
+            Some(Err(error))
+                if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) =>
+            {
+                self.fail(slot, error);
+            }
+            // The call may not suit this file. A copy also shows which side is at fault.
+            Some(Err(_)) => return self.copy_segment(slot, len.min(LARGEST)),
         }
         None
     }
@@ -171,7 +172,7 @@ impl Cx {
             }
             Err(error) => {
                 self.buffers.give(buffer);
-                self.fail_segment(slot, error);
+                self.fail_source(slot, error);
                 None
             }
         }
@@ -186,13 +187,9 @@ impl Cx {
         }
     }
 
-    /// The socket's errors end only the writing. A file's would leave a gap, so they end it all.
-    fn fail_segment(&mut self, slot: Slot, error: io::Error) {
-        use ErrorKind::{BrokenPipe, ConnectionReset, NotConnected, TimedOut};
-        match error.kind() {
-            BrokenPipe | ConnectionReset | NotConnected | TimedOut => self.fail(slot, error),
-            _ => self.kill(slot, CloseReason::Error(error), Close::Reset),
-        }
+    /// Bytes that cannot be read would leave a gap in the stream, so the peer must not trust it.
+    fn fail_source(&mut self, slot: Slot, error: io::Error) {
+        self.kill(slot, CloseReason::Error(error), Close::Reset);
     }
 
     pub(crate) fn on_room(&mut self, slot: Slot) {

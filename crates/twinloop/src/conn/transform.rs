@@ -87,6 +87,10 @@ pub(crate) struct Layer {
     wire_written: u64,
     handshake_until: Time,
     broken: bool,
+    /// What the transform said of itself after its last call.
+    phase: Phase,
+    has_output: bool,
+    expects_more: bool,
     finished: bool,
 }
 
@@ -97,7 +101,13 @@ impl Layer {
 
     /// A transform is the program's code, and its panic is that connection's alone.
     fn run(&mut self, call: impl FnOnce(&mut dyn Transform) -> io::Result<()>) -> io::Result<()> {
-        catch_unwind(AssertUnwindSafe(|| call(&mut *self.transform)))
+        let call_and_ask = || {
+            let outcome = call(&mut *self.transform);
+            (self.phase, self.has_output) = (self.transform.phase(), self.transform.has_output());
+            self.expects_more = self.transform.expects_more();
+            outcome
+        };
+        catch_unwind(AssertUnwindSafe(call_and_ask))
             .unwrap_or_else(|payload| Err(Error::panicked(&*payload).into()))
     }
 }
@@ -154,6 +164,9 @@ impl Cx {
             wire_written: 0,
             handshake_until: Time::NEVER,
             broken: false,
+            phase: Phase::Handshake,
+            has_output: false,
+            expects_more: false,
             finished: false,
         });
         state.raise(State::LAYER_PENDING | State::HANDSHAKING);
@@ -165,7 +178,7 @@ impl Cx {
 
     /// Sends the input through the transform from now on.
     pub(crate) fn engage_layer(&mut self, id: ConnId) -> Option<Leftover> {
-        let conn = self.conns.unless(id, State::DEAD)?;
+        let conn = self.conns.unless(id, State::DEAD | State::LAYERED)?;
         conn.lower(State::LAYER_PENDING | State::SPLICING);
         conn.raise(State::LAYERED);
         let leftover = conn.layer()?.leftover;
@@ -182,13 +195,13 @@ impl Cx {
         wire: &[u8],
     ) -> Option<(Vec<u8>, io::Result<Phase>)> {
         let conn = Some(&mut self.conns[slot]).filter(|conn| !conn.is(State::DEAD))?;
-        let layer = conn.layer().filter(|l| !l.broken && l.transform.phase() != Phase::Ended)?;
+        let layer = conn.layer().filter(|l| !l.broken && l.phase != Phase::Ended)?;
         let mut plain = self.buffers.take(wire.len());
         let mut encoder = Encoder::new(&mut plain, &mut self.buffers);
         let outcome = layer.run(|transform| transform.decode(wire, &mut encoder));
         encoder.commit();
-        let outcome = outcome.map(|()| layer.transform.phase());
-        if layer.transform.has_output() {
+        let outcome = outcome.map(|()| layer.phase);
+        if layer.has_output {
             self.mark_dirty(slot);
         }
         Some((plain, outcome))
@@ -213,7 +226,7 @@ impl Cx {
         }
         if conn.is(State::HANDSHAKING) {
             self.break_layer(slot, CloseReason::Truncated);
-        } else if conn.layer().is_some_and(|layer| layer.transform.expects_more()) {
+        } else if conn.layer().is_some_and(|layer| layer.expects_more) {
             conn.raise(State::TRUNCATED);
             conn.blame(CloseReason::Truncated);
         }
@@ -318,7 +331,7 @@ impl Cx {
         layer.wire_written += len as u64;
         layer.wire = rest;
         let carried = if emptied { std::mem::take(&mut layer.carried) } else { 0 };
-        if len > 0 && (!emptied || layer.transform.has_output()) {
+        if len > 0 && (!emptied || layer.has_output) {
             self.mark_dirty(slot);
         }
         if len > 0 || carried > 0 {

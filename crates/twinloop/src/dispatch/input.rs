@@ -13,7 +13,11 @@ impl Loop {
         let conn = &mut self.cx.conns[slot];
         conn.bytes_read += bytes.len() as u64;
         conn.active = self.cx.time;
-        if conn.is(State::LAYERED) {
+        if conn.is(State::LAYER_PENDING) {
+            // These bytes came after the transform was set, so they are no leftover.
+            self.start_layer(self.cx.conns.id(slot));
+        }
+        if self.cx.conns[slot].is(State::LAYERED) {
             self.decode(slot, bytes);
         } else {
             self.deliver(slot, bytes);
@@ -93,7 +97,7 @@ impl Loop {
         self.call(slot, |handler, cx, conn| handler.on_data(cx, conn, &mut input));
         let (left, progress) = input.finish();
         let conn = &self.cx.conns[slot];
-        if (left == 0 && progress.need <= 1) || conn.is(State::CLOSING | State::DEAD) {
+        if (left == 0 && progress.need <= 1) || conn.discards_input() {
             return None;
         }
         // A handler that stopped for a pause has not yet had its chance at the rest.

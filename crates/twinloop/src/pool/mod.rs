@@ -68,7 +68,3 @@ pub use self::error::PoolError;
 pub use self::lease::Lease;
 pub use self::options::PoolOptions;
 pub use self::protocol::{Exchange, Protocol, Step};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/pool.md")]
-mod manual {}

@@ -244,6 +244,62 @@ fn an_upgrade_in_mid_stream_keeps_earlier_output_plain(engine: EngineKind) {
     }
 }
 
+fn an_upgrade_that_a_job_makes_takes_a_prompt_client(engine: EngineKind) {
+    let (mut rig, id) = (Rig::new(on(engine)), identity());
+    rig.on_data(echo);
+    let ((stream, conn), key, config) = (rig.accept(), rig.key, id.server.clone());
+    let mut client = client_over(stream, &id.client);
+    let upgrade = move |_: &mut Probe, cx: &mut Cx| {
+        _ = cx.set_transform(conn, Tls::server(config), Leftover::Refuse)
+    };
+    rig.cx(|cx| cx.defer(key, upgrade));
+    // The hello arrives in the very turn of the upgrade.
+    client.conn.write_tls(&mut client.sock).unwrap();
+    rig.serve(|| {
+        client.write_all(b"ping").unwrap();
+        assert_eq!(read_exactly(&mut client, 4), b"ping");
+    });
+}
+
+fn a_server_can_see_a_hello_and_turn_the_client_away_over_tls(engine: EngineKind) {
+    let (mut rig, id) = (Rig::new(on(engine)), identity());
+    let client = client_over(rig.accept().0, &id.client);
+    rig.on_data(move |cx, conn, _| {
+        secure(cx, conn, &id);
+        cx.write(conn, "busy");
+        cx.close(conn);
+    });
+    assert_eq!(rig.serve(move || std::io::read_to_string(client)).unwrap(), "busy");
+}
+
+fn a_transform_that_panics_costs_only_its_connection(engine: EngineKind) {
+    struct Faulty;
+
+    impl Transform for Faulty {
+        fn decode(&mut self, _: &[u8], _: &mut Encoder<'_>) -> std::io::Result<()> {
+            panic!("faulty decode");
+        }
+
+        fn encode(
+            &mut self,
+            _: &[std::io::IoSlice<'_>],
+            _: &mut Encoder<'_>,
+        ) -> std::io::Result<()> {
+            Ok(())
+        }
+
+        fn has_output(&self) -> bool {
+            panic!("faulty question");
+        }
+    }
+
+    let mut rig = Rig::new(on(engine));
+    let (client, conn) = rig.accept();
+    rig.cx(|cx| cx.set_transform(conn, Faulty, Leftover::Feed));
+    assert_eq!(rig.serve(move || client.receive_to_end()), b"");
+    assert!(ending_text(&mut rig, conn).contains("faulty decode"));
+}
+
 fn a_command_injected_before_the_handshake_is_refused(engine: EngineKind) {
     let mut rig = upgrading(engine, &identity(), Leftover::Refuse);
     let (client, conn) = rig.accept();
@@ -315,6 +371,9 @@ on_each_engine!(
     alpn_sni_and_client_certificates_work,
     a_silent_or_garbled_handshake_closes_one_connection,
     an_upgrade_in_mid_stream_keeps_earlier_output_plain,
+    an_upgrade_that_a_job_makes_takes_a_prompt_client,
+    a_server_can_see_a_hello_and_turn_the_client_away_over_tls,
+    a_transform_that_panics_costs_only_its_connection,
     a_command_injected_before_the_handshake_is_refused,
     neither_a_direct_writer_nor_a_relay_gets_past_the_encryption,
     a_client_that_stops_reading_is_pushed_back_and_then_stalls,

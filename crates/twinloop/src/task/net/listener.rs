@@ -53,6 +53,7 @@ impl UnixListener {
     }
 
     /// Takes over a socket that already listens.
+    #[cfg(unix)]
     pub fn from_std(listener: std::os::unix::net::UnixListener) -> io::Result<Self> {
         Self::open(|cx| cx.listen_on(&listener, ListenOptions::new()))
     }

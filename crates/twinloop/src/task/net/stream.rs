@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
 use std::marker::PhantomData;
 use std::net::SocketAddr;
+#[cfg(unix)]
 use std::os::unix::net as unix;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
@@ -58,11 +59,13 @@ impl UnixStream {
     }
 
     /// Takes over a connected socket.
+    #[cfg(unix)]
     pub fn from_std(stream: unix::UnixStream) -> io::Result<Self> {
         Self::open(Flags::OPEN, |cx| cx.adopt(stream))
     }
 
     /// Two streams that are connected to each other.
+    #[cfg(unix)]
     pub fn pair() -> io::Result<(Self, Self)> {
         let (one, other) = unix::UnixStream::pair()?;
         Ok((Self::from_std(one)?, Self::from_std(other)?))
