@@ -1,29 +1,13 @@
 //! `cargo xtask interop`: the tests that need other people's programs.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::project::{self, cargo};
 
-/// Each has a test `interop` behind a feature of the same name.
-const PACKAGES: [&str; 3] = ["twinloop-kv", "twinloop-mysql-proxy", "twinloop-examples"];
-
-/// Tests every package, even after one has failed.
+/// Runs each package's test `interop`, on the same build as the ordinary tests.
 pub fn run() -> Result<()> {
-    let fails = |package: &&str| {
-        let mut test = cargo();
-        test.args([
-            "test",
-            "--release",
-            "-p",
-            package,
-            "--features",
-            "interop",
-            "--test",
-            "interop",
-        ]);
-        project::run(&mut test).inspect_err(|error| eprintln!("{error:#}")).is_err()
-    };
-    let failed = Vec::from_iter(PACKAGES.into_iter().filter(fails));
-    ensure!(failed.is_empty(), "the interop tests of {} failed", failed.join(" and "));
-    Ok(())
+    let test = ["test", "--workspace", "--all-features"];
+    // Naming one test would leave the examples that it starts unbuilt.
+    project::run(cargo().args(test).args(["--no-run", "--quiet"]))?;
+    project::run(cargo().args(test).args(["--test", "interop", "--no-fail-fast"]))
 }

@@ -1,8 +1,10 @@
 //! Project chores, run as `cargo xtask`. Each subcommand has a file of its own.
 
 mod bench;
+mod features;
 mod interop;
 mod kernels;
+mod package;
 mod project;
 mod sanitize;
 mod stress;
@@ -29,6 +31,12 @@ enum Task {
     Kernels(kernels::Kernels),
     /// Run the applications against real clients and servers.
     Interop,
+    /// Check that each cargo feature builds alone, and pulls in only what it needs.
+    Features,
+    /// Type-check the library for macOS and Windows.
+    Portable,
+    /// Use the packaged crates, and the git repository, from outside the checkout.
+    Package,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -39,5 +47,8 @@ fn main() -> anyhow::Result<()> {
         Task::Sanitize(sanitize) => sanitize.run(),
         Task::Kernels(kernels) => kernels.run(),
         Task::Interop => interop::run(),
+        Task::Features => features::check_each(),
+        Task::Portable => features::check_other_systems(),
+        Task::Package => package::run(),
     }
 }
