@@ -7,7 +7,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use rustls::crypto::ring;
+use rustls::crypto::aws_lc_rs;
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
 use super::target::CONNECT_TIMEOUT;
@@ -27,11 +27,7 @@ impl TlsClient {
         }
         let mut roots = RootCertStore::empty();
         roots.add(made.cert.der().clone())?;
-        #[allow(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, which loopback can spare"
-        )]
-        let config = ClientConfig::builder_with_provider(ring::default_provider().into())
+        let config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth();

@@ -122,7 +122,11 @@ pub(crate) fn unacknowledged(socket: &Socket) -> io::Result<usize> {
             &raw mut len,
         )
     };
-    if status == 0 { Ok(bytes.max(0) as usize) } else { Err(io::Error::last_os_error()) }
+    if status != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // After a reset the count stays frozen, although the queue is gone.
+    Ok(if bytes > 0 && socket.peer_addr().is_ok() { bytes as usize } else { 0 })
 }
 
 /// The system does not tell, so a loop takes what the kernel has as acknowledged.
