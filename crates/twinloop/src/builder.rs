@@ -291,6 +291,7 @@ impl Builder {
         pools: Pools,
         index: usize,
     ) -> Result<Loop> {
+        shared.settle(index);
         let cx = Cx::new(selected.engine, self.config.clone(), shared, pools, index);
         let mut lp = Loop::from_cx(cx, selected.fallback);
         #[cfg(feature = "signal")]

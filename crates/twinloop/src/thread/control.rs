@@ -85,7 +85,7 @@ impl Control {
             let answer = ask(&mut lp.cx);
             lock(&tally).answers[lp.cx.index] = Some(answer);
         });
-        call
+        call.answered_by(self.0.own_thread())
     }
 }
 

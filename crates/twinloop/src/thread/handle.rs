@@ -2,7 +2,8 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
+use std::thread::{self, ThreadId};
 use std::{fmt, io};
 
 use super::inbox::{Keeper, Message};
@@ -14,6 +15,7 @@ use crate::{Cx, Error, Handler, Key, Loop, Result};
 pub struct LoopHandle<H> {
     keeper: Arc<Keeper>,
     key: Key<H>,
+    thread: ThreadId,
 }
 
 impl Cx {
@@ -25,7 +27,7 @@ impl Cx {
     #[track_caller]
     pub fn handle<H: Handler>(&mut self, key: Key<H>) -> LoopHandle<H> {
         self.check(key);
-        LoopHandle { keeper: self.inbox.keeper(), key }
+        LoopHandle { keeper: self.inbox.keeper(), key, thread: thread::current().id() }
     }
 }
 
@@ -55,7 +57,7 @@ impl<H: Handler> LoopHandle<H> {
     ) -> Call<T> {
         let (sender, call) = Call::pending();
         match self.post(move |handler, cx| _ = sender.send(Ok(run(handler, cx)))) {
-            Ok(()) => call,
+            Ok(()) => call.answered_by(Some(self.thread)),
             Err(error) => Call::ready(Err(error.into())),
         }
     }
@@ -63,7 +65,7 @@ impl<H: Handler> LoopHandle<H> {
 
 impl<H> Clone for LoopHandle<H> {
     fn clone(&self) -> Self {
-        Self { keeper: self.keeper.clone(), key: self.key }
+        Self { keeper: self.keeper.clone(), key: self.key, thread: self.thread }
     }
 }
 
@@ -110,12 +112,20 @@ impl<F> From<PostError<F>> for io::Error {
 /// It fails with [`Error::Full`] if the mailbox had no room, and with [`Error::Stopped`] if the loop
 /// ended first. Dropping it does not cancel the request.
 #[derive(Debug)]
-pub struct Call<T>(oneshot::AsyncReceiver<Result<T>>);
+pub struct Call<T> {
+    answer: oneshot::AsyncReceiver<Result<T>>,
+    /// The thread of a loop that must take a turn before the answer can come.
+    answerer: Option<ThreadId>,
+}
 
 impl<T> Call<T> {
     pub(super) fn pending() -> (oneshot::Sender<Result<T>>, Self) {
-        let (sender, receiver) = oneshot::async_channel();
-        (sender, Self(receiver))
+        let (sender, answer) = oneshot::async_channel();
+        (sender, Self { answer, answerer: None })
+    }
+
+    pub(super) fn answered_by(self, answerer: Option<ThreadId>) -> Self {
+        Self { answerer, ..self }
     }
 
     fn ready(answer: Result<T>) -> Self {
@@ -124,9 +134,21 @@ impl<T> Call<T> {
         call
     }
 
-    /// Blocks until the answer comes. Never do so on a loop's thread, which may be the one to give it.
-    pub fn wait(self) -> Result<T> {
-        pollster::block_on(self)
+    /// Blocks until the answer comes. In a callback, do so in [`Cx::spawn_blocking`].
+    ///
+    /// # Errors
+    ///
+    /// Also with the kind `Deadlock`, in place of blocking a loop that was asked.
+    pub fn wait(mut self) -> Result<T> {
+        if self.answerer != Some(thread::current().id()) {
+            return pollster::block_on(self);
+        }
+        let why = "a loop cannot wait for its own answer: await the call in a task, or wait for \
+                   it in `spawn_blocking`";
+        match Pin::new(&mut self).poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(answer) => answer,
+            Poll::Pending => Err(io::Error::new(io::ErrorKind::Deadlock, why).into()),
+        }
     }
 }
 
@@ -134,6 +156,6 @@ impl<T> Future for Call<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
-        Pin::new(&mut self.0).poll(cx).map(|answer| answer.unwrap_or(Err(Error::Stopped)))
+        Pin::new(&mut self.answer).poll(cx).map(|answer| answer.unwrap_or(Err(Error::Stopped)))
     }
 }

@@ -2,7 +2,8 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::thread::{self, ThreadId};
 
 use super::inbox::Message;
 use super::lock;
@@ -16,6 +17,7 @@ static NEXT_SERIAL: AtomicU32 = AtomicU32::new(0);
 pub(crate) struct Shared {
     first_serial: u32,
     mailboxes: Vec<Arc<Mailbox<Message>>>,
+    threads: Vec<OnceLock<ThreadId>>,
     ports: Mutex<Vec<Port>>,
     pub max_connections: AtomicUsize,
     places_taken: AtomicUsize,
@@ -27,6 +29,7 @@ impl Shared {
         Arc::new(Self {
             first_serial: NEXT_SERIAL.fetch_add(loops as u32, Relaxed),
             mailboxes: (0..loops).map(|_| Arc::new(Mailbox::new(mailbox_capacity))).collect(),
+            threads: vec![OnceLock::new(); loops],
             ports: Mutex::default(),
             max_connections: max_connections.into(),
             places_taken: 0.into(),
@@ -44,6 +47,17 @@ impl Shared {
 
     pub fn mailbox(&self, index: usize) -> &Arc<Mailbox<Message>> {
         &self.mailboxes[index]
+    }
+
+    /// Notes that the loop `index` lives on the calling thread.
+    pub fn settle(&self, index: usize) {
+        self.threads[index].get_or_init(|| thread::current().id());
+    }
+
+    /// The calling thread, if one of the loops lives on it.
+    pub fn own_thread(&self) -> Option<ThreadId> {
+        let caller = thread::current().id();
+        self.threads.iter().any(|thread| thread.get() == Some(&caller)).then_some(caller)
     }
 
     /// Has every loop that has not ended run `run`.

@@ -15,6 +15,7 @@ on_each_engine!(
     a_handle_keeps_the_loop_running_until_it_is_dropped,
     a_call_can_be_awaited_on_tokio,
     a_call_fails_if_the_loop_ends_first,
+    a_loop_that_waits_for_its_own_answer_gets_an_error,
 );
 
 /// A loop in the background with nothing but a handle.
@@ -131,5 +132,16 @@ fn a_call_fails_if_the_loop_ends_first(engine: EngineKind) {
     drop(rig);
     for call in [pending, handle.call(|_, _| ())] {
         assert!(matches!(in_time(|| call.wait()), Err(Error::Stopped)));
+    }
+}
+
+fn a_loop_that_waits_for_its_own_answer_gets_an_error(engine: EngineKind) {
+    let (_group, handle) = spawn(on(engine));
+    let own = handle.clone();
+    let errors = handle.call(move |_, cx| {
+        [own.call(|_, _| ()).wait().unwrap_err(), cx.control().stats().wait().unwrap_err()]
+    });
+    for error in in_time(|| errors.wait()).unwrap() {
+        assert_eq!(error.kind(), std::io::ErrorKind::Deadlock, "{error}");
     }
 }
