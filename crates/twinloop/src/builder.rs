@@ -269,6 +269,16 @@ impl Builder {
         Ok(lp)
     }
 
+    /// Makes it a mistake to have no listener, for what has no other work.
+    #[cfg(feature = "task")]
+    pub(crate) fn needing_a_listener(mut self) -> Self {
+        if self.listen.is_empty() && self.inherited.is_empty() {
+            let message = "there is nothing to serve: give the builder an address with `listen`";
+            self.mistake.get_or_insert(io::Error::new(io::ErrorKind::InvalidInput, message).into());
+        }
+        self
+    }
+
     pub(crate) fn open_engine(&self) -> Result<Selected> {
         let kind = self.engine.map_or_else(EngineKind::from_env, Ok)?;
         Ok(twinloop_engine::open(kind, &self.engine_options)?)

@@ -115,6 +115,10 @@ fn reports_a_stop(error: &BoxError) -> bool {
 /// })?;
 /// # Ok::<(), twinloop::Error>(())
 /// ```
+///
+/// # Errors
+///
+/// If the builder has no listener, or a loop cannot start or fails.
 pub fn serve<F>(
     builder: Builder,
     client: impl Fn(AnyStream) -> F + Send + Sync + 'static,
@@ -123,7 +127,7 @@ where
     F: Future<Output = Result<(), BoxError>> + 'static,
 {
     let client = Arc::new(client);
-    run(builder, || {
+    run(builder.needing_a_listener(), || {
         let client = client.clone();
         async move {
             let listener = AnyListener::inherited();

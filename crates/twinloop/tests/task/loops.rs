@@ -21,6 +21,7 @@ on_each_engine!(
     a_stop_ends_idle_streams_and_lets_replies_finish,
     a_stream_can_outlast_a_stop,
     block_on_reports_a_stop_that_cuts_it_short,
+    serving_without_a_listener_is_an_error,
 );
 
 fn local(engine: EngineKind) -> Builder {
@@ -203,4 +204,10 @@ fn block_on_reports_a_stop_that_cuts_it_short(engine: EngineKind) {
         std::future::pending::<()>().await;
     });
     assert!(matches!(outcome, Err(Error::Stopped)));
+}
+
+fn serving_without_a_listener_is_an_error(engine: EngineKind) {
+    let error = |builder| task::serve(builder, |_| async { Ok(()) }).unwrap_err().to_string();
+    assert!(error(Builder::new().engine(engine)).contains("nothing to serve"));
+    assert!(error(Builder::new().engine(engine).listen("7000")).contains("bad address"));
 }
