@@ -90,10 +90,13 @@ impl Error {
     }
 
     pub(crate) fn panicked(payload: &(dyn Any + Send)) -> Self {
-        let owned = payload.downcast_ref::<String>().map(String::as_str);
-        let message = owned.or_else(|| payload.downcast_ref::<&str>().copied());
-        Self::Panicked(message.unwrap_or("(no message)").into())
+        Self::Panicked(panic_message(payload).into())
     }
+}
+
+pub(crate) fn panic_message(payload: &(dyn Any + Send)) -> &str {
+    let owned = payload.downcast_ref::<String>().map(String::as_str);
+    owned.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("(no message)")
 }
 
 impl fmt::Debug for Error {

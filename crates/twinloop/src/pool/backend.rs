@@ -1,9 +1,10 @@
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::keeper::Keeper;
 use super::ledger::Ledger;
 use super::{Pool, PoolOptions, Protocol};
+use crate::thread::lock;
 use crate::{Endpoint, Loop, Result, ToEndpoint};
 
 /// A server to pool connections to. Its clones, on any thread, share one minimum and one maximum.
@@ -76,7 +77,7 @@ impl Backend {
     }
 
     pub(super) fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.0.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.ledger)
     }
 }
 

@@ -13,6 +13,7 @@ use async_task::{Task, WithInfo};
 
 use super::runtime::{Runtime, current};
 use super::{Tasks, with_cx};
+use crate::error::panic_message;
 use crate::{Cx, Error};
 
 type Payload = Box<dyn Any + Send>;
@@ -198,9 +199,7 @@ enum Cause {
 
 impl JoinError {
     fn panicked(payload: Payload) -> Self {
-        let literal = payload.downcast_ref::<&str>().copied();
-        let message =
-            payload.downcast_ref().map(String::as_str).or(literal).unwrap_or("(no message)");
+        let message = panic_message(&*payload);
         match current(Runtime::has_cx) {
             true => with_cx(|cx| cx.report_panic(&*payload)),
             false => tracing::error!(?message, "a task panicked as its loop was dropped"),

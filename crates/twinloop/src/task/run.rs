@@ -2,9 +2,10 @@
 
 use std::io;
 use std::panic::resume_unwind;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::{AnyListener, AnyStream, Tasks, spawn, with_cx};
+use crate::thread::lock;
 use crate::{BoxError, Builder, Error, Result};
 
 /// Runs `future` on a new loop on this thread, and returns its output.
@@ -77,7 +78,7 @@ where
     F: Future<Output = Result<(), BoxError>> + 'static,
 {
     let failure = Arc::new(Mutex::new(None));
-    let take = || failure.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(Ok(()), Err);
+    let take = || lock(&failure).take().map_or(Ok(()), Err);
     builder.run_with(|lp| {
         let (tasks, failure) = (lp.add_with(Tasks::new), failure.clone());
         lp.with(tasks, |tasks, cx| {
@@ -88,7 +89,7 @@ where
                     false => Err(error.into()),
                 });
                 if let Some(error) = outcome.err().filter(|error| !reports_a_stop(error)) {
-                    failure.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
+                    lock(&failure).get_or_insert(error);
                     with_cx(|cx| cx.stop());
                 }
             });

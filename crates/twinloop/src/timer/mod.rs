@@ -12,6 +12,10 @@ pub(crate) use self::queue::{TimerKey, TimerQueue};
 use crate::handler::{self, HandlerId, Job};
 use crate::{Cx, Handler, Loop};
 
+/// Stands for any longer time, which could overflow an `Instant`.
+#[cfg(any(feature = "pool", feature = "task"))]
+pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
 /// Nanoseconds since the loop was made. Sums saturate at `NEVER`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Time(u64);

@@ -1,88 +1,28 @@
 //! Dialling: a name is resolved off the loop, and its addresses are raced as RFC 8305 says.
 
+mod options;
+mod resolver;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
 use slab::Slab;
 use twinloop_engine::{Socket, Token};
 
+pub use self::options::DialOptions;
+pub use self::resolver::Resolver;
+use self::resolver::attempt_order;
+pub(crate) use self::resolver::system_resolver;
 use crate::conn::{Conn, Slot, State};
 use crate::notice::Notice;
 use crate::timer::Time;
-use crate::{Address, ConnId, Cx, Endpoint, Error, Limits, SocketOptions, ToEndpoint};
+use crate::{Address, ConnId, Cx, Endpoint, Error, ToEndpoint};
 
 /// How soon a Unix listener with a full backlog is tried again. No event tells of room there.
 const BACKLOG_RETRY: Duration = Duration::from_millis(10);
-
-/// Turns host names into addresses. It may block: dials call it on threads of their own.
-///
-/// The default asks the system. Any `Fn(&str, u16) -> io::Result<Vec<SocketAddr>>` is one too.
-pub trait Resolver: Send + Sync + 'static {
-    /// The addresses of `host`, the preferred first.
-    fn resolve(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>>;
-}
-
-impl<F: Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static> Resolver for F {
-    fn resolve(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-        self(host, port)
-    }
-}
-
-pub(crate) fn system_resolver(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-    Ok((host, port).to_socket_addrs()?.collect())
-}
-
-/// The settings of one dial. What is not set here comes from the [`Builder`](crate::Builder).
-#[derive(Clone, Debug)]
-pub struct DialOptions {
-    timeout: Duration,
-    attempt_delay: Duration,
-    source: Option<SocketAddr>,
-    socket: Option<SocketOptions>,
-    limits: Option<Limits>,
-}
-
-impl Default for DialOptions {
-    fn default() -> Self {
-        let (timeout, attempt_delay) = (Duration::from_secs(10), Duration::from_millis(250));
-        Self { timeout, attempt_delay, source: None, socket: None, limits: None }
-    }
-}
-
-impl DialOptions {
-    /// The defaults, which each method states.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The time for the whole dial, look-up included. The default is 10 s.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
-    }
-
-    /// The head start that each of a name's addresses has on the next. The default is 250 ms.
-    pub fn attempt_delay(self, attempt_delay: Duration) -> Self {
-        Self { attempt_delay, ..self }
-    }
-
-    /// Connects from this address, whose port may be 0, and only to addresses of its family.
-    pub fn source(self, source: SocketAddr) -> Self {
-        Self { source: Some(source), ..self }
-    }
-
-    /// The connection's socket options.
-    pub fn socket_options(self, options: SocketOptions) -> Self {
-        Self { socket: Some(options), ..self }
-    }
-
-    /// The connection's limits.
-    pub fn limits(self, limits: Limits) -> Self {
-        Self { limits: Some(limits), ..self }
-    }
-}
 
 struct Dial {
     endpoint: Endpoint,
@@ -272,38 +212,5 @@ fn refuse_self_connection(socket: Socket, peer: &Address) -> io::Result<Socket> 
             Err(ErrorKind::ConnectionRefused.into())
         }
         _ => Ok(socket),
-    }
-}
-
-/// Alternates the families, starting with the resolver's first choice.
-fn attempt_order(mut found: Vec<SocketAddr>, source: Option<IpAddr>) -> VecDeque<Address> {
-    found.retain(|addr| source.is_none_or(|source| source.is_ipv6() == addr.is_ipv6()));
-    let first_is_v6 = found.first().is_some_and(SocketAddr::is_ipv6);
-    let mut ranks = [0, 0];
-    let mut ranked: Vec<_> = (found.into_iter())
-        .map(|addr| {
-            let family = usize::from(addr.is_ipv6() != first_is_v6);
-            ranks[family] += 1;
-            (ranks[family], family, addr)
-        })
-        .collect();
-    ranked.sort();
-    ranked.into_iter().map(|(.., addr)| Address::Tcp(addr)).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn families_alternate_from_the_resolvers_first_choice() {
-        let order = |source: Option<&str>| {
-            let found = ["[::1]:3", "[::1]:1", "[::1]:2", "127.0.0.1:5", "127.0.0.1:4"];
-            let found = found.map(|addr| addr.parse().unwrap()).into();
-            let order = attempt_order(found, source.map(|ip| ip.parse().unwrap()));
-            order.iter().map(|addr| addr.as_tcp().unwrap().port()).collect::<Vec<_>>()
-        };
-        assert_eq!(order(None), [3, 5, 1, 4, 2]);
-        assert_eq!(order(Some("127.0.0.1")), [5, 4]);
     }
 }
