@@ -1,7 +1,7 @@
 //! Addresses as people type them.
 
 use std::fmt;
-use std::net::{Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
 use std::str::FromStr;
 
 use crate::{Address, Error, Result};
@@ -97,11 +97,24 @@ impl ToEndpoint for (&str, u16) {
     }
 }
 
-impl ToEndpoint for SocketAddr {
+impl ToEndpoint for (String, u16) {
     fn to_endpoint(&self) -> Result<Endpoint> {
-        Address::Tcp(*self).to_endpoint()
+        (self.0.as_str(), self.1).to_endpoint()
     }
 }
+
+macro_rules! socket_addresses {
+    ($($form:ty),*) => {$(
+        impl ToEndpoint for $form {
+            fn to_endpoint(&self) -> Result<Endpoint> {
+                Address::Tcp(SocketAddr::from(*self)).to_endpoint()
+            }
+        }
+    )*};
+}
+
+socket_addresses!(SocketAddr, SocketAddrV4, SocketAddrV6);
+socket_addresses!((IpAddr, u16), (Ipv4Addr, u16), (Ipv6Addr, u16));
 
 impl ToEndpoint for Address {
     fn to_endpoint(&self) -> Result<Endpoint> {
@@ -137,6 +150,8 @@ mod tests {
             assert_eq!(typed.to_endpoint().unwrap().to_string(), meant);
         }
         assert_eq!(("::1", 80).to_endpoint().unwrap().to_string(), "[::1]:80");
+        assert_eq!((Ipv6Addr::LOCALHOST, 80).to_endpoint().unwrap().to_string(), "[::1]:80");
+        assert_eq!((String::from("db"), 80).to_endpoint().unwrap().to_string(), "db:80");
     }
 
     #[test]

@@ -12,6 +12,7 @@ use crate::{Address, AsDescriptor, ConnId, Cx, Guard, Handler, Loop};
 
 /// What a [`FdWatch`] can wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Trigger {
     /// A read would not block. It may be spurious, so keep the descriptor non-blocking.
     Readable,

@@ -1,4 +1,5 @@
 use std::any::Any;
+use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::{fmt, io};
 
@@ -128,6 +129,20 @@ impl<H> Clone for Key<H> {
 }
 
 impl<H> Copy for Key<H> {}
+
+impl<H> PartialEq for Key<H> {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl<H> Eq for Key<H> {}
+
+impl<H> Hash for Key<H> {
+    fn hash<S: Hasher>(&self, state: &mut S) {
+        self.id.hash(state);
+    }
+}
 
 impl<H> fmt::Debug for Key<H> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -13,6 +13,7 @@ use std::time::Duration;
 ///     .soft_output(8 << 20, Duration::from_secs(60));
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
 pub struct Limits {
     pub(crate) low_watermark: usize,
     pub(crate) high_watermark: usize,

@@ -5,6 +5,7 @@ use crate::{Limits, SocketOptions};
 
 /// The settings of one dial. What is not set here comes from the [`Builder`](crate::Builder).
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct DialOptions {
     pub(super) timeout: Duration,
     pub(super) attempt_delay: Duration,

@@ -4,6 +4,7 @@ use crate::{Limits, SocketOptions};
 
 /// The settings of one listener. What is not set here comes from the [`Builder`](crate::Builder).
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct ListenOptions {
     pub(super) bind: BindOptions,
     pub(super) socket: Option<SocketOptions>,

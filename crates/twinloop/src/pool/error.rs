@@ -1,3 +1,4 @@
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,4 +25,21 @@ pub enum PoolError {
     /// The dial or the handshake failed, as this [`Error::Dial`] says.
     #[error(transparent)]
     Unavailable(Arc<Error>),
+}
+
+/// The kinds are `TimedOut`, `WouldBlock` and that of the failed dial.
+///
+/// ```
+/// let error = std::io::Error::from(twinloop::pool::PoolError::QueueFull(8));
+/// assert_eq!(error.kind(), std::io::ErrorKind::WouldBlock);
+/// ```
+impl From<PoolError> for io::Error {
+    fn from(error: PoolError) -> Self {
+        let kind = match &error {
+            PoolError::Exhausted { .. } => ErrorKind::TimedOut,
+            PoolError::QueueFull(_) => ErrorKind::WouldBlock,
+            PoolError::Unavailable(cause) => cause.kind(),
+        };
+        Self::new(kind, error)
+    }
 }
