@@ -233,18 +233,18 @@ impl Builder {
         Self { pin_cores, ..self }
     }
 
-    /// The most posts that may wait for each loop. The default is 4,096.
+    /// The most posts that may wait for each loop, at least 1. The default is 4,096.
     pub fn mailbox_capacity(self, mailbox_capacity: usize) -> Self {
         Self { mailbox_capacity, ..self }
     }
 
-    /// The most threads that run [offloaded](Cx::offload) work for the group. They start when
-    /// needed. The default is four for each core.
+    /// The most threads that run [offloaded](Cx::offload) work for the group, at least 1. They
+    /// start when needed. The default is four for each core.
     pub fn workers(self, threads: usize) -> Self {
         Self { workers: Some(threads), ..self }
     }
 
-    /// The most jobs that may wait for a worker. The default is 65,536.
+    /// The most jobs that may wait for a worker, at least 1. The default is 65,536.
     pub fn worker_queue(self, worker_queue: usize) -> Self {
         Self { worker_queue, ..self }
     }

@@ -79,6 +79,8 @@ impl Loop {
     }
 
     /// Like [`add_with`](Self::add_with), for a `make` that can fail.
+    ///
+    /// After an error, drop the loop: what `make` had started has no handler to go to.
     pub fn try_add_with<H: Handler, E>(
         &mut self,
         make: impl FnOnce(&mut Cx) -> Result<H, E>,
@@ -163,7 +165,7 @@ impl Loop {
         self.cx.index
     }
 
-    /// The name of the engine: `nio` or `aio`.
+    /// The name of the engine: `nio`, `aio`, or `sim` in a simulation.
     pub fn engine_name(&self) -> &'static str {
         self.cx.engine_name()
     }

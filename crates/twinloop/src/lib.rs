@@ -7,8 +7,7 @@
 //!
 //! impl Handler for Echo {
 //!     fn on_data(&mut self, cx: &mut Cx, conn: ConnId, input: &mut Input) {
-//!         cx.write(conn, &input[..]);
-//!         input.consume_all();
+//!         cx.write(conn, input.consume_all());
 //!     }
 //! }
 //!
@@ -19,6 +18,12 @@
 //!
 //! A [`Handler`] receives the callbacks of its connections, and acts through a [`Cx`]. A [`Builder`]
 //! runs one on each thread of a group, or makes a [`Loop`] that you fill and drive yourself.
+//!
+//! # Features
+//!
+//! `nio` and `aio`, the engines, and `signal`, for `Builder::stop_on_signals`, are on by default.
+//! `cli`, `codec`, `hyper`, `pool`, `sim`, `task`, `tls` and `udp` each add the module of that name,
+//! and `tokio-codec` adds tokio-util's codecs to `codec`.
 
 #![forbid(unsafe_code)]
 

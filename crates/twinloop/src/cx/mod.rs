@@ -198,7 +198,7 @@ impl Cx {
         self.index
     }
 
-    /// The name of the engine: `nio` or `aio`.
+    /// The name of the engine: `nio`, `aio`, or `sim` in a simulation.
     pub fn engine_name(&self) -> &'static str {
         self.engine.name()
     }

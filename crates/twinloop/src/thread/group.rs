@@ -80,7 +80,8 @@ impl<S: Fn(&mut Loop) -> Result<(), BoxError> + Sync> Plan<'_, S> {
 impl Builder {
     /// Runs a handler from `make` on each loop, the first of them on this thread, until they end.
     ///
-    /// `make` can start timers and dials, and learns its loop from [`Cx::loop_index`].
+    /// `make` can start timers and dials, and learns its loop from [`Cx::loop_index`]. A loop with
+    /// no listener, connection or timer ends at once.
     pub fn run<H: Handler>(self, make: impl Fn(&mut Cx) -> H + Sync) -> Result<()> {
         self.run_with(|lp| Ok(_ = lp.add_with(&make)))
     }
@@ -181,7 +182,8 @@ impl Group {
         pollster::block_on(self.finished())
     }
 
-    /// [`join`](Self::join) for async programs, on any runtime.
+    /// [`join`](Self::join) for async programs, on any runtime. Dropping the future drops the
+    /// group, which stops it.
     pub async fn finished(self) -> Result<()> {
         let outcome = lock(&self.outcome).take();
         match outcome {
