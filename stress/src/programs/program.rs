@@ -19,6 +19,7 @@ pub struct Program {
     pub limits: Limits,
     /// With one, a blocked connection is looked at again and again.
     pub has_idle_timeout: bool,
+    pub stall_timeout: Duration,
     pub max_buffered: usize,
     pub socket: SocketOptions,
     pub sides: Vec<Role>,
@@ -118,6 +119,7 @@ impl Program {
             // A slow simulated link must not end a connection that is doing well.
             limits: limits.linger(Duration::from_secs(1000)),
             has_idle_timeout: false,
+            stall_timeout: Duration::from_secs(60),
             max_buffered: usize::MAX,
             socket: SocketOptions::new(),
             sides: Vec::new(),
@@ -153,7 +155,10 @@ impl Program {
                 self.has_idle_timeout = true;
                 limits.idle_timeout(moment(rng))
             }
-            4 => limits.stall_timeout(moment(rng)),
+            4 => {
+                self.stall_timeout = moment(rng);
+                limits
+            }
             _ => limits,
         };
         self.max_buffered = pick(rng, &[50_000, usize::MAX, usize::MAX, usize::MAX]);
@@ -196,7 +201,9 @@ impl Program {
     }
 
     pub fn settings(&self, builder: Builder) -> Builder {
-        let builder = builder.limits(self.limits.clone()).socket_options(self.socket.clone());
+        let builder = builder
+            .limits(self.limits.clone().stall_timeout(self.stall_timeout))
+            .socket_options(self.socket.clone());
         let builder = builder.drain_timeout(Duration::from_millis(500));
         builder.max_buffered(self.max_buffered).on_panic(OnPanic::AbortConnection)
     }

@@ -90,7 +90,9 @@ pub fn simulated(program: &Program) -> (u64, Report) {
 
 /// A hostile program keeps its tight limits here, but meets no faults and no mishap.
 pub fn real(program: &Program, engine: EngineKind) -> Report {
-    let program = Program { mishap: None, ..program.clone() };
+    // A connection may rightly last until it stalls, which has to be within our patience.
+    let stall_timeout = program.stall_timeout.min(PATIENCE / 6);
+    let program = Program { mishap: None, stall_timeout, ..program.clone() };
     let stage = Stage::new(&program, ["127.0.0.1"; HOSTS]);
     let mut lp = program.settings(Builder::new().engine(engine)).build().unwrap();
     (0..HOSTS).for_each(|host| install(&mut lp, &stage, host).unwrap());
