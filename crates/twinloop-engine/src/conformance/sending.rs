@@ -69,6 +69,7 @@ pub fn a_send_after_a_reset_fails(rig: &mut Rig) {
     rig.send_too_much(a);
     rig.close(b, Close::Reset);
     rig.until("the send fails", |rig| rig.log(a).send_error.is_some());
+    assert_eq!(rig.engine.unacknowledged(a).unwrap_or(0), 0, "a dead socket waits for nothing");
     // The send may have taken the error, so either ending is right.
     let _ = rig.read_to_end(a);
     rig.send_all(a, b"again");

@@ -194,7 +194,7 @@ impl SocketWR for Sim {
     }
 
     fn unacknowledged(&self, id: Token) -> io::Result<usize> {
-        self.with_end(id, |end| end.unacknowledged)
+        self.with_end(id, |end| if end.broken { 0 } else { end.unacknowledged })
     }
 
     fn local_addr(&self, id: Token) -> io::Result<Address> {
