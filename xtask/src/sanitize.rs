@@ -8,6 +8,9 @@ use anyhow::{Context, Result};
 use crate::project::{self, output, run};
 use crate::suites::SUITES;
 
+/// The sanitizer holds freed memory back, which this test would take for a leak.
+const MEASURES_MEMORY: &str = "connect_and_reset_cycles_leak_nothing";
+
 #[derive(clap::Args)]
 pub struct Sanitize {
     /// Run only the tests whose names contain this.
@@ -24,8 +27,9 @@ impl Sanitize {
             // With a target named, build scripts and macros are left uninstrumented.
             test.arg("test").args(suite).args(["--target", host.trim(), "--target-dir"]);
             test.arg(project::target_dir()?.join("sanitize")).args(&self.filter);
+            test.args(["--", "--skip", MEASURES_MEMORY]);
             test.env("RUSTFLAGS", "-Zsanitizer=address").env_remove("CARGO_ENCODED_RUSTFLAGS");
-            // Tests that measure memory or rely on its reuse know the sanitizer by this variable.
+            // A test that relies on the reuse of memory knows the sanitizer by this variable.
             let options = env::var("ASAN_OPTIONS").unwrap_or_default();
             test.env("ASAN_OPTIONS", format!("detect_stack_use_after_return=1:{options}"));
             run(&mut test)?;

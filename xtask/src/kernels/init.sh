@@ -16,7 +16,7 @@ echo "Linux $(uname -r)"
 verdict="every suite passed"
 for test in /tests/*; do
     echo "$test"
-    "$test" --color never "$(cat /filter)" || verdict="a suite failed"
+    xargs -0 "$test" --color never < /args || verdict="a suite failed"
 done
 echo "$verdict"
 poweroff -f

@@ -12,7 +12,7 @@ use crate::project::run;
 /// The line that `init.sh` prints if no test failed.
 pub const ALL_PASSED: &str = "every suite passed";
 
-pub fn build(tests: &[PathBuf], filter: &str, dir: &Path) -> Result<PathBuf> {
+pub fn build(tests: &[PathBuf], args: &[&str], dir: &Path) -> Result<PathBuf> {
     let (root, archive) = (dir.join("root"), dir.join("initramfs.cpio"));
     let _ = fs::remove_dir_all(&root);
     let busybox = super::find_tool("busybox").context("cannot find busybox")?;
@@ -20,7 +20,7 @@ pub fn build(tests: &[PathBuf], filter: &str, dir: &Path) -> Result<PathBuf> {
     for test in tests {
         install(test, &root.join("tests").join(test.file_name().unwrap_or_default()), &root)?;
     }
-    fs::write(root.join("filter"), filter)?;
+    fs::write(root.join("args"), args.join("\0"))?;
     fs::write(root.join("init"), include_str!("init.sh"))?;
     fs::set_permissions(root.join("init"), Permissions::from_mode(0o755))?;
 

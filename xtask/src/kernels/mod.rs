@@ -26,6 +26,16 @@ const TOOLS: [(&str, &str); 6] = [
     ("timeout", "coreutils"),
 ];
 
+/// Tests that suit emulation badly. The first bounds its CPU time; the others take minutes.
+const UNSUITED: [&str; 6] = [
+    "a_blocked_send_to_a_half_closed_peer_costs_nothing",
+    "a_client_that_writes_everything_first",
+    "a_server_restarts_a_thousand_times",
+    "connect_and_reset_cycles",
+    "thousands_of_clients",
+    "thousands_time_out",
+];
+
 #[derive(clap::Args)]
 pub struct Kernels {
     /// The kernel series to boot.
@@ -34,8 +44,11 @@ pub struct Kernels {
     /// Run only the tests whose names contain this. The default picks those that run on aio.
     #[arg(long, default_value = "::aio")]
     filter: String,
+    /// Also run the few tests that take minutes under emulation, or need a quiet machine.
+    #[arg(long)]
+    all: bool,
     /// How long each guest may run.
-    #[arg(long, default_value_t = 900)]
+    #[arg(long, default_value_t = 1800)]
     seconds: u32,
 }
 
@@ -46,7 +59,9 @@ impl Kernels {
         fs::create_dir_all(&dir)?;
         let images = self.series.iter().map(|series| debian::kernel(series, &dir));
         let images = images.collect::<Result<Vec<_>>>()?;
-        let initramfs = initramfs::build(&build_tests()?, &self.filter, &dir)?;
+        let skips = UNSUITED.into_iter().filter(|_| !self.all).flat_map(|name| ["--skip", name]);
+        let args = Vec::from_iter(skips.chain([&*self.filter]));
+        let initramfs = initramfs::build(&build_tests()?, &args, &dir)?;
         for (series, image) in self.series.iter().zip(images) {
             let start = Instant::now();
             let passed =
@@ -63,7 +78,8 @@ impl Kernels {
         qemu.args(["-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "2G", "-nic", "none"]);
         qemu.args(["-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"]);
         qemu.arg("-kernel").arg(image).arg("-initrd").arg(initramfs);
-        qemu.args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off"]);
+        // On a busy host the boot-time check of the timer fails, and the kernel panics.
+        qemu.args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check"]);
         let mut guest = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
         let (mut passed, mut verdict) = (0, false);
         for line in BufReader::new(guest.stdout.take().expect("it is piped")).split(b'\n') {
