@@ -3,6 +3,7 @@ use std::time::Duration;
 /// Options of a connected socket. Unix sockets use only the buffer sizes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[must_use]
 pub struct SocketOptions {
     /// `TCP_NODELAY`. On by default: the loop gathers small writes itself.
     pub nodelay: bool,
@@ -75,6 +76,7 @@ impl Default for BindOptions {
 /// is taken as the nearest that works.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[must_use]
 pub struct EngineOptions {
     /// The most bytes of one read.
     pub read_size: usize,

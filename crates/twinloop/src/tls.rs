@@ -46,25 +46,33 @@ use crate::{Encoder, Phase, Transform};
 /// forgotten error cannot leave it plain.
 #[derive(Debug)]
 pub struct Tls {
-    session: Result<Connection, rustls::Error>,
+    /// Or why it could not be made.
+    session: Result<Connection, String>,
     ended: bool,
 }
 
 impl Tls {
     /// The server's side.
     pub fn server(config: Arc<ServerConfig>) -> Self {
-        Self::new(ServerConnection::new(config).map(Connection::Server))
+        Self::new(
+            ServerConnection::new(config)
+                .map(Connection::Server)
+                .map_err(|error| error.to_string()),
+        )
     }
 
     /// The client's side. The server must prove that it is `name`, a host name or an IP address.
     pub fn client(config: Arc<ClientConfig>, name: &str) -> Self {
         let bare = name.trim().trim_matches(['[', ']']).to_owned();
-        let bad_name = |_| rustls::Error::General(format!("{name:?} is not a server's name"));
-        let name = ServerName::try_from(bare).map_err(bad_name);
-        Self::new(name.and_then(|name| ClientConnection::new(config, name)).map(Connection::Client))
+        let bad_name =
+            |_| format!("{name:?} is not a server's name: give the host, without a port");
+        let start = |name| ClientConnection::new(config, name).map_err(|error| error.to_string());
+        Self::new(
+            ServerName::try_from(bare).map_err(bad_name).and_then(start).map(Connection::Client),
+        )
     }
 
-    fn new(mut session: Result<Connection, rustls::Error>) -> Self {
+    fn new(mut session: Result<Connection, String>) -> Self {
         // The connection's own limits bound what it is given.
         session.iter_mut().for_each(|session| session.set_buffer_limit(None));
         Self { session, ended: false }
@@ -94,7 +102,7 @@ impl Tls {
     }
 
     fn session_mut(&mut self) -> io::Result<&mut Connection> {
-        self.session.as_mut().map_err(|error| invalid(error.clone()))
+        self.session.as_mut().map_err(|why| io::Error::new(ErrorKind::InvalidInput, why.clone()))
     }
 }
 

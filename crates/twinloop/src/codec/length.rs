@@ -7,6 +7,7 @@ use crate::{ConnId, Cx, Input};
 
 /// Messages that each follow their length, which does not count itself.
 #[derive(Clone, Copy, Debug)]
+#[must_use]
 pub struct LengthPrefixed {
     width: usize,
     little_endian: bool,

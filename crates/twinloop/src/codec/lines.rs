@@ -6,6 +6,7 @@ use crate::{ConnId, Cx, Input};
 
 /// Lines that end in `\n` or `\r\n`. The last line of the input needs no ending.
 #[derive(Clone, Copy, Debug)]
+#[must_use]
 pub struct Lines {
     max_len: usize,
     ending: &'static str,
@@ -36,6 +37,12 @@ impl Deref for Line<'_> {
 
     fn deref(&self) -> &[u8] {
         self.content()
+    }
+}
+
+impl<T: AsRef<[u8]> + ?Sized> PartialEq<&T> for Line<'_> {
+    fn eq(&self, content: &&T) -> bool {
+        self.content() == content.as_ref()
     }
 }
 

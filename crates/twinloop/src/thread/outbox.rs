@@ -12,6 +12,7 @@ use super::sync::{Arc, Condvar, Mutex};
 
 /// Why a [`RemoteWriter`](crate::RemoteWriter) did not take a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum WriteError {
     /// The connection is above its high watermark. Nothing was written; try again later.
     #[error("the connection's output queue is full")]

@@ -14,6 +14,7 @@ const KEPT_CAPACITY: usize = 4096;
 
 /// How a [`RemoteWriter`]'s bytes reach the kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum WriteMode {
     /// The loop sends them in batches, behind the before-sleep hook. This moves the most messages.
     #[default]

@@ -87,7 +87,7 @@ fn a_line_is_refused_as_soon_as_it_is_too_long() {
 #[test]
 fn the_end_completes_a_line_but_not_a_frame() {
     let rest = &mut Input::new(b"last");
-    assert_eq!(Lines::new().decode_end(rest).unwrap().unwrap().content(), b"last");
+    assert_eq!(Lines::new().decode_end(rest).unwrap().unwrap(), "last");
     assert_eq!(Lines::new().decode_end(rest).unwrap(), None);
     let cut = LengthPrefixed::new().decode_end(&mut Input::new(b"\0\0\0\x05abc"));
     assert_eq!(cut.unwrap_err().kind(), ErrorKind::UnexpectedEof);
