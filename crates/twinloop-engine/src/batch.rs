@@ -59,10 +59,15 @@ impl Batch {
             .take(Self::MAX_SLICES)
     }
 
-    /// The bytes to send, if they are all in `tail`: the usual case, which needs no gathering.
+    /// The bytes to send, if they are in one piece: the usual case, which needs no gathering.
     #[inline]
     pub fn contiguous(&self) -> Option<&[u8]> {
-        let rest = self.tail.get(self.skip..).filter(|_| self.parts.is_empty())?;
+        let only = match self.parts.front() {
+            None => &self.tail[..],
+            Some(part) if self.parts.len() == 1 && self.tail.is_empty() => part,
+            Some(_) => return None,
+        };
+        let rest = only.get(self.skip..)?;
         Some(&rest[..rest.len().min(self.limit)])
     }
 }

@@ -95,7 +95,8 @@ impl<R: Registration> Listeners<R> {
             let entry = self.table.get_mut(id)?;
             match entry.registration.attempt(|| entry.listener.accept()) {
                 Ok(client) => {
-                    self.runnable.push_back(id);
+                    entry.ready = entry.listener.may_have_clients();
+                    self.runnable.extend(entry.ready.then_some(id));
                     if let Some((socket, peer)) = client {
                         return Some(Event::Accepted(id, Socket::Os(socket), peer));
                     }

@@ -1,15 +1,18 @@
 //! The loop's buffer pool, which also counts the bytes that connections hold.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::mem;
 
 use bytes::Bytes;
 
 /// Pooled buffers have a power of two from here up to `LARGEST` as their capacity.
 const SMALLEST: usize = 256;
-pub(crate) const LARGEST: usize = 128 << 10;
+const LARGEST: usize = 4 << 20;
 const CLASSES: usize = (LARGEST / SMALLEST).ilog2() as usize + 1;
+
+/// Output that need not be contiguous is kept in pieces of this size.
+pub(crate) const PIECE: usize = 128 << 10;
 
 /// The most bytes of free buffers that the pool keeps.
 const MAX_FREE_BYTES: usize = 16 << 20;
@@ -24,7 +27,7 @@ pub(crate) struct Buffers {
     free_bytes: usize,
     in_use: usize,
     /// How many queues hold each shared buffer, by its address and length.
-    shared: HashMap<(usize, usize), usize>,
+    shared: BTreeMap<(usize, usize), usize>,
 }
 
 impl Buffers {

@@ -132,7 +132,7 @@ impl Loop {
     }
 
     fn next_deadline(&mut self) -> Time {
-        let timer = self.cx.timers.borrow_mut().next_deadline();
+        let timer = self.cx.next_timer();
         let drain = self.cx.drain_until.unwrap_or(Time::NEVER);
         timer.min(self.cx.watches.next_deadline()).min(self.cx.listeners.retry_at).min(drain)
     }

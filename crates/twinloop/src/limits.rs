@@ -21,6 +21,8 @@ pub struct Limits {
     pub(crate) max_output: usize,
     pub(crate) soft_output: usize,
     pub(crate) soft_output_time: Duration,
+    /// The backlog up to which a write needs no checks: the least of the three limits on it.
+    pub(crate) calm_output: usize,
     pub(crate) max_input: usize,
     pub(crate) idle_timeout: Option<Duration>,
     pub(crate) stall_timeout: Duration,
@@ -38,6 +40,7 @@ impl Default for Limits {
             max_output: 64 << 20,
             soft_output: usize::MAX,
             soft_output_time: Duration::MAX,
+            calm_output: 256 << 10,
             max_input: 64 << 20,
             idle_timeout: None,
             stall_timeout: Duration::from_secs(60),
@@ -57,7 +60,7 @@ impl Limits {
     /// With more than `high` bytes queued, the connection's feeders stop until `low` remain.
     /// The defaults are 64 KiB and 256 KiB. A `low` above `high` is taken as `high`.
     pub fn watermarks(self, low: usize, high: usize) -> Self {
-        Self { low_watermark: low.min(high), high_watermark: high, ..self }
+        Self { low_watermark: low.min(high), high_watermark: high, ..self }.with_calm_output()
     }
 
     /// Whether queued output stops the connection's feeders, as it does by default.
@@ -71,12 +74,12 @@ impl Limits {
     /// A write that finds more than `bytes` queued resets the connection, so one large reply
     /// passes. The default is 64 MiB.
     pub fn max_output(self, bytes: usize) -> Self {
-        Self { max_output: bytes, ..self }
+        Self { max_output: bytes, ..self }.with_calm_output()
     }
 
     /// Resets a connection that has had more than `bytes` queued for all of `time`. Off by default.
     pub fn soft_output(self, bytes: usize, time: Duration) -> Self {
-        Self { soft_output: bytes, soft_output_time: time, ..self }
+        Self { soft_output: bytes, soft_output_time: time, ..self }.with_calm_output()
     }
 
     /// Closes a connection whose handler leaves or needs more than `bytes` of input. The default
@@ -114,9 +117,7 @@ impl Limits {
         Self { half_closed_timeout, ..self }
     }
 
-    /// The backlog up to which a write needs no checks.
-    #[inline]
-    pub(crate) fn calm_output(&self) -> usize {
-        self.high_watermark.min(self.soft_output).min(self.max_output)
+    fn with_calm_output(self) -> Self {
+        Self { calm_output: self.high_watermark.min(self.soft_output).min(self.max_output), ..self }
     }
 }

@@ -15,6 +15,11 @@ pub fn send_file(_: &Socket, _: &File, _offset: u64, _len: usize) -> io::Result<
     needs_linux("sendfile")
 }
 
+/// Fails with `Unsupported`.
+pub fn set_read_threshold(_: &Socket, _bytes: i32) -> io::Result<()> {
+    needs_linux("pacing a splice")
+}
+
 /// A pipe to splice through, which cannot be made here.
 #[derive(Debug)]
 pub struct Pipe(Infallible);

@@ -1,11 +1,17 @@
 use std::io;
 use std::net::UdpSocket;
 
+use socket2::SockRef;
+
+use super::set_int_option;
+
 /// Lets the kernel fragment datagrams that are above the path's MTU, as it does by default.
 pub fn allow_fragments(socket: &UdpSocket) -> io::Result<()> {
     let ipv6 = socket.local_addr()?.is_ipv6();
     let applicable = OPTIONS.iter().filter(|(level, ..)| (*level == IPV6) == ipv6 || DUAL && ipv6);
-    applicable.into_iter().try_for_each(|&(level, name, value)| set(socket, level, name, value))
+    applicable.into_iter().try_for_each(|&(level, name, value)| {
+        set_int_option(&SockRef::from(socket), level, name, value)
+    })
 }
 
 /// `IPPROTO_IP` and `IPPROTO_IPV6`, which are the same everywhere.
@@ -28,16 +34,3 @@ const OPTIONS: &[(i32, i32, i32)] = &[(IPV4, libc::IP_DONTFRAG, 0), (IPV6, libc:
 /// `IP_DONTFRAGMENT` and `IPV6_DONTFRAG` are both 14.
 #[cfg(windows)]
 const OPTIONS: &[(i32, i32, i32)] = &[(IPV4, 14, 0), (IPV6, 14, 0)];
-
-fn set(socket: &UdpSocket, level: i32, name: i32, value: i32) -> io::Result<()> {
-    #[cfg(unix)]
-    let raw = std::os::fd::AsRawFd::as_raw_fd(socket);
-    #[cfg(windows)]
-    let raw = std::os::windows::io::AsRawSocket::as_raw_socket(socket) as _;
-    let len = size_of_val(&value) as _;
-    // SAFETY: the socket is open, and the pointer is to an int of the stated length.
-    match unsafe { libc::setsockopt(raw, level, name, (&raw const value).cast(), len) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
-}

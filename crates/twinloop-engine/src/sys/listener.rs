@@ -85,6 +85,19 @@ impl OsListener {
         &self.socket
     }
 
+    /// Whether the backlog may hold a client. Asking costs far less than an `accept` that finds
+    /// none, for which Linux makes and frees a whole socket.
+    pub(crate) fn may_have_clients(&self) -> bool {
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::event::{PollFd, PollFlags, Timespec, poll};
+            poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], Some(&Timespec::default()))
+                != Ok(0)
+        }
+        #[cfg(not(target_os = "linux"))]
+        true
+    }
+
     /// Accepts one client; `None` if that client was gone already.
     pub(crate) fn accept(&self) -> io::Result<Option<(Socket, Address)>> {
         #[cfg(target_os = "linux")]

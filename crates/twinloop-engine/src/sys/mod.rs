@@ -26,10 +26,10 @@ pub use std::os::windows::io::AsSocket as AsDescriptor;
 #[cfg(unix)]
 pub use self::activation::activated_sockets;
 #[cfg(not(target_os = "linux"))]
-pub use self::elsewhere::{Cores, Pipe, send_file};
+pub use self::elsewhere::{Cores, Pipe, send_file, set_read_threshold};
 pub use self::fragments::allow_fragments;
 #[cfg(target_os = "linux")]
-pub use self::linux::{Cores, Pipe, send_file};
+pub use self::linux::{Cores, Pipe, send_file, set_read_threshold};
 pub use self::listener::OsListener;
 pub(crate) use self::socket::*;
 pub use self::socket::{duplicate_for_watching, prepare_for_adoption, send};

@@ -95,6 +95,20 @@ fn bound_blocking_reads(socket: &Socket) -> io::Result<()> {
     }
 }
 
+/// Sets an option that socket2 has no method for.
+pub(crate) fn set_int_option(socket: &Socket, level: i32, name: i32, value: i32) -> io::Result<()> {
+    #[cfg(unix)]
+    let raw = std::os::fd::AsRawFd::as_raw_fd(socket);
+    #[cfg(windows)]
+    let raw = std::os::windows::io::AsRawSocket::as_raw_socket(socket) as _;
+    let len = size_of_val(&value) as _;
+    // SAFETY: the socket is open, and the pointer is to an int of the stated length.
+    match unsafe { libc::setsockopt(raw, level, name, (&raw const value).cast(), len) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
 /// Decides what the peer sees when the descriptor closes.
 pub(crate) fn prepare_close(socket: &Socket, how: Close) {
     if how == Close::Reset {

@@ -109,6 +109,7 @@ impl<M: AsRef<[u8]>> Encode<M> for Lines {
                 "a line cannot contain a newline",
             ));
         }
-        Ok(cx.write_with(conn, |out| _ = out.put(message).put(self.ending)))
+        let len = message.as_ref().len() + self.ending.len();
+        Ok(cx.write_with(conn, |out| _ = out.reserve(len).put(message).put(self.ending)))
     }
 }

@@ -45,12 +45,12 @@ impl Cx {
         if conn.is(State::DEAD) {
             return;
         }
-        let mut next = never;
         let progress = match conn.is(State::DIALLING) {
             true => Verdict::LookAgain(self.advance_dial(slot)),
             false => self.judge_output(&mut watch),
         };
         let verdicts = [progress, self.judge_soft_limit(&mut watch), self.judge_handshake(slot)];
+        let mut next = self.judge_pace(slot);
         for verdict in verdicts {
             match verdict {
                 Verdict::LookAgain(at) => next = next.min(at),

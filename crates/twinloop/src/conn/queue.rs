@@ -6,7 +6,7 @@ use std::{fmt, io, mem};
 use bytes::Bytes;
 use twinloop_engine::{Batch, Part};
 
-use crate::buffers::{Buffers, LARGEST};
+use crate::buffers::{Buffers, PIECE};
 
 /// An owned or shared write shorter than this is copied: that costs less than gathering it.
 const COPY_BELOW: usize = 2048;
@@ -22,12 +22,12 @@ pub(crate) struct Queue<'a> {
 impl<'a> Queue<'a> {
     pub fn copy(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
-            if self.batch.tail.len() >= LARGEST {
+            if self.batch.tail.len() >= PIECE {
                 self.end_tail();
-                self.batch.tail = self.buffers.take(bytes.len().min(LARGEST));
+                self.batch.tail = self.buffers.take(bytes.len().min(PIECE));
             }
             let tail = &mut self.batch.tail;
-            let (now, later) = bytes.split_at(bytes.len().min(LARGEST - tail.len()));
+            let (now, later) = bytes.split_at(bytes.len().min(PIECE - tail.len()));
             self.buffers.reserve(tail, now.len());
             tail.extend_from_slice(now);
             bytes = later;
@@ -51,7 +51,7 @@ impl<'a> Queue<'a> {
     }
 
     pub fn encoder(mut self) -> Encoder<'a> {
-        if self.batch.tail.len() >= LARGEST {
+        if self.batch.tail.len() >= PIECE {
             self.end_tail();
         }
         Encoder::new(&mut self.batch.tail, self.buffers)
@@ -222,7 +222,7 @@ mod tests {
     use super::*;
 
     fn write_something(rng: &mut fastrand::Rng, mut queue: Queue<'_>, model: &mut VecDeque<u8>) {
-        let most = [10, 2 * COPY_BELOW, 3 * LARGEST][rng.usize(..20) / 9];
+        let most = [10, 2 * COPY_BELOW, 3 * PIECE][rng.usize(..20) / 9];
         let mut bytes = vec![0; rng.usize(..most)];
         rng.fill(&mut bytes);
         model.extend(&bytes);

@@ -13,7 +13,7 @@ use twinloop_engine::{Close, Interest, sys};
 use super::output::SEND_BYTES_PER_TURN;
 use super::{CloseReason, ConnId, Slot, State};
 use crate::Cx;
-use crate::buffers::LARGEST;
+use crate::buffers::PIECE;
 use crate::relay::Pipe;
 
 /// A range up to this long is copied. A longer one counts as this much memory, which bounds how
@@ -132,7 +132,7 @@ impl Cx {
                 Source::Pipe(pipe) => pipe.drain_into(&socket, len),
             });
         match sent {
-            None => return self.copy_segment(slot, len.min(LARGEST)),
+            None => return self.copy_segment(slot, len.min(PIECE)),
             Some(Ok(0)) => self.fail_source(slot, file_ended()),
             Some(Ok(len)) => {
                 self.stats.sends += 1;
@@ -151,7 +151,7 @@ impl Cx {
                 self.fail(slot, error);
             }
             // The call may not suit this file. A copy also shows which side is at fault.
-            Some(Err(_)) => return self.copy_segment(slot, len.min(LARGEST)),
+            Some(Err(_)) => return self.copy_segment(slot, len.min(PIECE)),
         }
         None
     }

@@ -179,9 +179,10 @@ impl Cx {
     /// Sends the input through the transform from now on.
     pub(crate) fn engage_layer(&mut self, id: ConnId) -> Option<Leftover> {
         let conn = self.conns.unless(id, State::DEAD | State::LAYERED)?;
-        conn.lower(State::LAYER_PENDING | State::SPLICING);
+        conn.lower(State::LAYER_PENDING);
         conn.raise(State::LAYERED);
         let leftover = conn.layer()?.leftover;
+        self.stop_splicing(id.slot);
         self.tick();
         self.review(id.slot);
         self.refresh(id.slot);

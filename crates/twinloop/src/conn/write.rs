@@ -21,7 +21,7 @@ impl Cx {
         // The usual case: not the turn's first write, below every limit, and it fits.
         if let Some(conn) = self.conns.get_mut(conn)
             && conn.state & (State::DIRTY | State::FIN_QUEUED | State::REMOTE) == State::DIRTY
-            && conn.backlog + bytes.len() <= conn.limits.calm_output()
+            && conn.backlog + bytes.len() <= conn.limits.calm_output
             && let Some(batch) = &mut conn.output
             && batch.tail.capacity() - batch.tail.len() >= bytes.len()
         {
@@ -117,7 +117,7 @@ impl Cx {
     pub(crate) fn count_queued(&mut self, id: ConnId, added: usize) -> bool {
         let conn = &mut self.conns[id.slot];
         conn.backlog += added;
-        let calm = conn.backlog <= conn.limits.calm_output();
+        let calm = conn.backlog <= conn.limits.calm_output;
         self.mark_dirty(id.slot);
         if !calm {
             self.check_backlog(id.slot);

@@ -22,7 +22,7 @@ use crate::listener::Listeners;
 use crate::notice::{Notice, Notices};
 use crate::relay::Pipes;
 use crate::thread::{Inbox, Jobs, Pools, Shared};
-use crate::timer::{Time, TimerQueue, Timers};
+use crate::timer::{Time, TimerQueue, Timers, Unscheduled};
 use crate::{ConnId, Control, Error, Handler, Key, Limits, Stats};
 
 /// A callback's access to its loop: any connection, the timers, dialling and listening.
@@ -48,6 +48,7 @@ pub struct Cx {
     pub(crate) pipes: Pipes,
     pub(crate) watchers: Watchers,
     pub(crate) timers: Timers,
+    pub(crate) unscheduled: Unscheduled,
     pub(crate) watches: TimerQueue<Watch>,
     epoch: Instant,
     /// The clock as last read.
@@ -94,6 +95,7 @@ impl Cx {
             pipes: Pipes::default(),
             watchers: Watchers::default(),
             timers: Timers::default(),
+            unscheduled: Unscheduled::default(),
             watches: TimerQueue::default(),
             epoch: engine.now(),
             time: Time::default(),

@@ -1,8 +1,10 @@
 //! Two connections joined, so that each one's input is the other's output.
 
+mod pace;
 mod pipe;
 mod splice;
 
+use self::pace::Pace;
 pub(crate) use self::pipe::{Pipe, Pipes};
 use self::splice::Reader;
 use crate::conn::{Conn, Progress, Slot, State};
@@ -13,6 +15,7 @@ use crate::{CloseReason, ConnId, Cx};
 pub(crate) struct Relay {
     partner: ConnId,
     reader: Reader,
+    pace: Pace,
 }
 
 impl Conn {
@@ -63,7 +66,8 @@ impl Cx {
         for (from, partner) in [(a, b), (b, a)] {
             self.leave_relay(from.slot);
             let conn = &mut self.conns[from.slot];
-            conn.extra().relay = Some(Relay { partner, reader: Reader::Engine });
+            conn.extra().relay =
+                Some(Relay { partner, reader: Reader::Engine, pace: Pace::default() });
             conn.raise(State::RELAYED | State::RELAY_PENDING);
             conn.lower(State::END_TOLD);
             self.pipes.add_user();
@@ -97,7 +101,7 @@ impl Cx {
 
     fn leave_relay(&mut self, slot: Slot) -> Option<ConnId> {
         let partner = self.conns[slot].partner()?;
-        self.set_reader(slot, Reader::Engine);
+        self.stop_splicing(slot);
         let conn = &mut self.conns[slot];
         conn.extra().relay = None;
         conn.lower(State::RELAYED | State::RELAY_PENDING);

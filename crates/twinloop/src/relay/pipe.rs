@@ -6,11 +6,12 @@ use std::rc::Rc;
 use twinloop_engine::sys;
 
 /// A pipe's size, and so the most that one splice moves.
-pub(super) const CAPACITY: usize = 256 << 10;
+pub(super) const CAPACITY: usize = 1 << 20;
 
-/// The most pipes that a loop has, and the most empty ones that it keeps.
-const MAX_PIPES: usize = 64;
-const MAX_SPARE: usize = 16;
+/// The most pipes that a loop has, and the most empty ones that it keeps. By default all of a
+/// user's pipes may hold 64 MiB.
+const MAX_PIPES: usize = 16;
+const MAX_SPARE: usize = 8;
 
 pub(crate) struct Pipe {
     pipe: sys::Pipe,
@@ -35,9 +36,14 @@ pub(crate) struct Pipes {
 }
 
 impl Pipes {
+    /// Whether this loop's own limit allows `take`.
+    pub fn has_room(&self) -> bool {
+        !self.spare.is_empty() || Rc::strong_count(&self.count) <= MAX_PIPES
+    }
+
     /// An empty pipe, unless a limit here or in the system forbids one of full size.
     pub fn take(&mut self) -> Option<Pipe> {
-        if self.spare.is_empty() && Rc::strong_count(&self.count) <= MAX_PIPES {
+        if self.spare.is_empty() && self.has_room() {
             return Some(Pipe {
                 pipe: sys::Pipe::new(CAPACITY).ok()?,
                 _counted: self.count.clone(),

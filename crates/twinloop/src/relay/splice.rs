@@ -20,6 +20,8 @@ pub(super) enum Reader {
     /// The engine may still have a read under way.
     Stopping,
     Splice,
+    /// The last splice emptied the socket, so the next step is to watch it.
+    Drained,
     /// The socket was found empty, and is being watched.
     Watching,
 }
@@ -40,8 +42,18 @@ impl Cx {
         conn.extra().relay.iter_mut().for_each(|relay| relay.reader = reader);
         if conn.is(State::SPLICING) == (reader == Reader::Engine) {
             conn.state.toggle(State::SPLICING);
+            self.end_run(slot);
             self.refresh(slot);
         }
+        if reader == Reader::Watching {
+            self.keep_pace(slot);
+            self.engine.watch(slot, Interest::Read);
+        }
+    }
+
+    /// Gives the reading back to the engine.
+    pub(crate) fn stop_splicing(&mut self, slot: Slot) {
+        self.set_reader(slot, Reader::Engine);
     }
 
     /// Called after each read of the engine's, so that a `ReadStopped` is sure to follow.
@@ -51,6 +63,7 @@ impl Cx {
             && read >= START_BYTES
             && self.conns[slot].reader() == Some(Reader::Engine)
             && self.can_splice(slot)
+            && self.pipes.has_room()
         {
             self.set_reader(slot, Reader::Stopping);
         }
@@ -87,7 +100,7 @@ impl Cx {
         let conn = &self.conns[slot];
         // Input that the engine read earlier goes first.
         let due = conn.is(State::SPLICING) && !conn.is(State::BLOCKED) && conn.input.is_none();
-        if due && conn.reader() == Some(Reader::Splice) {
+        if due && matches!(conn.reader(), Some(Reader::Splice | Reader::Drained)) {
             let next = self.splice_once(slot, said_ready).unwrap_or(Reader::Engine);
             self.set_reader(slot, next);
         }
@@ -96,7 +109,10 @@ impl Cx {
     fn splice_once(&mut self, slot: Slot, said_ready: bool) -> Option<Reader> {
         let partner = self.conns[slot].partner().filter(|_| self.can_splice(slot))?;
         if !self.conns[partner.slot].extra().segments.is_empty() {
-            return Some(Reader::Splice);
+            return self.conns[slot].reader();
+        }
+        if self.conns[slot].reader() == Some(Reader::Drained) {
+            return Some(Reader::Watching);
         }
         let pipe = self.pipes.take()?;
         let filled = pipe.fill_from(&*self.engine.os_socket(slot)?, pipe::CAPACITY);
@@ -107,17 +123,16 @@ impl Cx {
             self.stats.bytes_read += len as u64;
             self.stats.bytes_spliced += len as u64;
             let taken = self.write_segment(partner, Source::Pipe(pipe), len);
-            return (taken && len >= STOP_BYTES).then_some(Reader::Splice);
+            self.add_to_run(slot, len);
+            let next = if len < pipe::CAPACITY { Reader::Drained } else { Reader::Splice };
+            return (taken && len >= STOP_BYTES).then_some(next);
         }
         self.pipes.give(pipe);
         // The engine's read finds the end of input again, and steps over an urgent byte, at which
         // a splice sees nothing although the socket is ready.
         let error = filled.err()?;
         match error.kind() {
-            ErrorKind::WouldBlock if !said_ready => {
-                self.engine.watch(slot, Interest::Read);
-                return Some(Reader::Watching);
-            }
+            ErrorKind::WouldBlock if !said_ready => return Some(Reader::Watching),
             ErrorKind::WouldBlock | ErrorKind::Interrupted | ErrorKind::InvalidInput => {}
             _ => self.fail(slot, error),
         }

@@ -223,7 +223,3 @@ impl fmt::Debug for Sim {
         f.debug_struct("Sim").field("seed", &self.seed).field("elapsed", &self.elapsed()).finish()
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/testing.md")]
-mod manual {}

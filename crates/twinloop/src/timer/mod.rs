@@ -27,6 +27,7 @@ impl Time {
 impl Add<Duration> for Time {
     type Output = Self;
 
+    #[inline]
     fn add(self, later: Duration) -> Self {
         Self(self.0.saturating_add(u64::try_from(later.as_nanos()).unwrap_or(u64::MAX)))
     }
@@ -40,16 +41,27 @@ impl Sub for Time {
     }
 }
 
-type Repeating = Box<dyn FnMut(&mut dyn Handler, &mut Cx)>;
+/// Returns its period in nanoseconds.
+type Repeating = Box<dyn FnMut(&mut dyn Handler, &mut Cx) -> u64>;
 
 pub(crate) enum Task {
     Once(HandlerId, Job),
-    /// With its period in nanoseconds. The closure is out while it runs.
-    Every(HandlerId, u64, Option<Repeating>),
+    /// The closure is out while it runs.
+    Every(HandlerId, Option<Repeating>),
 }
 
 /// Shared with the `Timer` guards. A task is always dropped outside the borrow, as it may own one.
 pub(crate) type Timers = Rc<RefCell<TimerQueue<Task>>>;
+
+/// Reading the clock costs more than the rest of setting a timer. So once a turn has set this many,
+/// each further group of this size shares one reading, taken after them: none fires early.
+const TIMERS_PER_READING: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Unscheduled {
+    delays: Vec<(TimerKey, Duration)>,
+    set_this_turn: usize,
+}
 
 /// A pending timer. Dropping it cancels the timer.
 #[must_use = "dropping a timer cancels it; call `detach` to let it run"]
@@ -66,6 +78,7 @@ impl Timer {
 }
 
 impl Drop for Timer {
+    #[inline]
     fn drop(&mut self) {
         let _task = self.timers.upgrade().and_then(|timers| timers.borrow_mut().remove(self.key));
     }
@@ -117,17 +130,41 @@ impl Cx {
         period: Duration,
         mut run: impl FnMut(&mut H, &mut Cx) + 'static,
     ) -> Timer {
-        let run: Repeating = Box::new(move |handler, cx| run(handler::downcast(handler), cx));
         let nanos = (Time(0) + period).0.max(1);
-        self.start_timer(period, Task::Every(self.key::<H>().id, nanos, Some(run)))
+        let run: Repeating = Box::new(move |handler, cx| {
+            run(handler::downcast(handler), cx);
+            nanos
+        });
+        self.start_timer(period, Task::Every(self.key::<H>().id, Some(run)))
     }
 
+    #[inline]
     fn start_timer(&mut self, delay: Duration, task: Task) -> Timer {
-        let at = self.tick() + delay;
-        Timer {
-            key: self.timers.borrow_mut().insert(at, task),
-            timers: Rc::downgrade(&self.timers),
+        let key = self.timers.borrow_mut().add(task);
+        let Unscheduled { delays, set_this_turn } = &mut self.unscheduled;
+        delays.push((key, delay));
+        *set_this_turn += 1;
+        if *set_this_turn <= TIMERS_PER_READING || delays.len() == TIMERS_PER_READING {
+            self.schedule_timers();
         }
+        Timer { key, timers: Rc::downgrade(&self.timers) }
+    }
+
+    fn schedule_timers(&mut self) {
+        if !self.unscheduled.delays.is_empty() {
+            let (now, mut timers) = (self.tick(), self.timers.borrow_mut());
+            self.unscheduled
+                .delays
+                .drain(..)
+                .for_each(|(key, delay)| timers.schedule(key, now + delay));
+        }
+    }
+
+    /// When the program's next timer is due.
+    pub(crate) fn next_timer(&mut self) -> Time {
+        self.schedule_timers();
+        self.unscheduled.set_this_turn = 0;
+        self.timers.borrow_mut().next_deadline()
     }
 
     pub(crate) fn cancel_timers(&mut self) {
@@ -140,11 +177,11 @@ impl Loop {
     pub(crate) fn run_timer(&mut self, now: Time) -> bool {
         let mut timers = self.cx.timers.borrow_mut();
         let Some((due, key)) = timers.pop_due(now) else { return false };
-        if let Some(&mut Task::Every(id, period, ref mut run)) = timers.get_mut(key)
+        if let Some(&mut Task::Every(id, ref mut run)) = timers.get_mut(key)
             && let Some(mut run) = run.take()
         {
             drop(timers);
-            self.enter(id, &mut run);
+            let period = self.enter(id, &mut run);
             let missed = self.cx.tick().0.saturating_sub(due.0) / period;
             let mut timers = self.cx.timers.borrow_mut();
             if let Some(Task::Every(.., place)) = timers.get_mut(key) {

@@ -34,14 +34,20 @@ impl<T> TimerQueue<T> {
     }
 
     pub fn insert(&mut self, at: Time, value: T) -> TimerKey {
-        self.serial += 1;
-        let index = self.entries.insert((self.serial, value)) as u32;
-        let key = TimerKey { serial: self.serial, index };
+        let key = self.add(value);
         self.schedule(key, at);
         key
     }
 
-    /// Sets the next time of an entry that `pop_due` has returned.
+    /// Adds an entry that is not due until it is scheduled.
+    #[inline]
+    pub fn add(&mut self, value: T) -> TimerKey {
+        self.serial += 1;
+        TimerKey { serial: self.serial, index: self.entries.insert((self.serial, value)) as u32 }
+    }
+
+    /// Sets the time of an entry that is new, or that `pop_due` has returned.
+    #[inline]
     pub fn schedule(&mut self, key: TimerKey, at: Time) {
         if self.heap.len() > 2 * self.entries.len() + 64 {
             self.heap.retain(|Reverse((_, key))| is_live(&self.entries, *key));
@@ -54,11 +60,13 @@ impl<T> TimerQueue<T> {
         (*serial == key.serial).then_some(value)
     }
 
+    #[inline]
     pub fn remove(&mut self, key: TimerKey) -> Option<T> {
         is_live(&self.entries, key).then(|| self.remove_at(key.index))
     }
 
     /// Removes an entry that the caller knows to be there.
+    #[inline]
     pub fn remove_at(&mut self, index: u32) -> T {
         let (_, value) = self.entries.remove(index as usize);
         if self.entries.is_empty() {

@@ -141,6 +141,7 @@ impl Udp {
 
     /// Like [`send_to`](Self::send_to), to the sender of `request` and from the address that it
     /// used, which matters on a machine with several.
+    #[inline]
     pub fn reply(&self, cx: &mut Cx, request: &Datagram<'_>, bytes: &[u8]) -> io::Result<()> {
         let is_own = |ip: &IpAddr| !ip.is_multicast() && *ip != IpAddr::from([255; 4]);
         self.0.send(cx, Route { to: request.from, from: request.to.filter(is_own) }, bytes)
@@ -191,6 +192,7 @@ impl Shared {
         }
     }
 
+    #[inline]
     fn send(&self, cx: &mut Cx, route: Route, bytes: &[u8]) -> io::Result<()> {
         let most = if route.to.ip().to_canonical().is_ipv4() { MAX_V4 } else { MAX_V6 };
         if bytes.len() > most {
@@ -201,8 +203,10 @@ impl Shared {
         if queue.weight() > self.max_queued.get() {
             return Err(Error::Full("UDP send queue").into());
         }
-        queue.push(route, bytes, self.offloads.max_gso_segments(), cx.barriers());
-        self.arm(cx, Trigger::Barrier);
+        if queue.note_barrier(cx.barriers()) {
+            self.arm(cx, Trigger::Barrier);
+        }
+        queue.push(route, bytes, self.offloads.max_gso_segments());
         Ok(())
     }
 

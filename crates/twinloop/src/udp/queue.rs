@@ -50,8 +50,15 @@ impl SendQueue {
         self.released = self.count - if self.latest.0 == barrier { self.latest.1 } else { 0 };
     }
 
-    pub fn push(&mut self, route: Route, datagram: &[u8], max_segments: usize, barrier: u64) {
+    /// Counts the next datagram as queued after `barrier` began, and tells whether it is the first.
+    #[inline]
+    pub fn note_barrier(&mut self, barrier: u64) -> bool {
         self.latest = (barrier, if self.latest.0 == barrier { self.latest.1 + 1 } else { 1 });
+        self.latest.1 == 1
+    }
+
+    #[inline]
+    pub fn push(&mut self, route: Route, datagram: &[u8], max_segments: usize) {
         if self.start >= self.bytes.len() - self.start {
             self.bytes.drain(..std::mem::take(&mut self.start));
         }

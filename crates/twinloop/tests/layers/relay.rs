@@ -63,6 +63,20 @@ fn bulk_is_spliced_both_ways_and_gives_back_its_pipes(engine: EngineKind) {
     });
 }
 
+fn the_end_of_a_long_transfer_arrives_without_a_fin(engine: EngineKind) {
+    let (mut rig, [left, right], _) = joined(on(engine));
+    for _ in 0..3 {
+        rig.serve(|| {
+            thread::scope(|scope| {
+                scope.spawn(|| left.send(noise(16 * MIB + 1)));
+                right.expect(noise(16 * MIB + 1));
+            });
+            pass(&left, &right);
+        });
+    }
+    rig.assert_sleeps();
+}
+
 fn without_a_descriptor_for_a_pipe_it_copies(engine: EngineKind) {
     isolated(|| {
         let (mut rig, [left, right], _) = joined(on(engine));
@@ -221,6 +235,7 @@ fn a_drain_lets_a_transfer_finish_and_ends_a_silent_relay(engine: EngineKind) {
 
 on_each_engine!(
     bulk_is_spliced_both_ways_and_gives_back_its_pipes,
+    the_end_of_a_long_transfer_arrives_without_a_fin,
     without_a_descriptor_for_a_pipe_it_copies,
     bulk_small_and_urgent_bytes_mix_in_order,
     buffered_input_and_its_end_go_first,

@@ -17,6 +17,11 @@ pub fn send_file(socket: &Socket, file: &File, mut offset: u64, len: usize) -> i
     without_sigpipe(len, || Ok(rustix::fs::sendfile(socket, file, Some(&mut offset), len)?))
 }
 
+/// Has the socket count as readable only with `bytes` waiting, or at its end.
+pub fn set_read_threshold(socket: &Socket, bytes: i32) -> io::Result<()> {
+    super::set_int_option(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, bytes)
+}
+
 /// A non-blocking pipe, to splice through.
 #[derive(Debug)]
 pub struct Pipe {
