@@ -100,7 +100,7 @@ impl<'a> Input<'a> {
     #[inline]
     pub fn take_until(&mut self, delimiter: u8) -> Option<&'a [u8]> {
         let from = if self.progress.delimiter == delimiter { self.progress.searched } else { 0 };
-        if let Some(at) = memchr::memchr(delimiter, &self.rest[from..]) {
+        if let Some(at) = find(delimiter, &self.rest[from..]) {
             return Some(self.consume(from + at + 1));
         }
         let searched = self.rest.len();
@@ -108,6 +108,16 @@ impl<'a> Input<'a> {
         self.progress = Progress { need, searched, delimiter };
         None
     }
+}
+
+/// For a short message, choosing a routine at run time costs more than the search.
+#[inline(always)]
+fn find(byte: u8, bytes: &[u8]) -> Option<usize> {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(finder) = memchr::arch::x86_64::sse2::memchr::One::new(byte) {
+        return finder.find(bytes);
+    }
+    memchr::memchr(byte, bytes)
 }
 
 impl Deref for Input<'_> {

@@ -10,14 +10,18 @@ use crate::Cx;
 use crate::conn::Slot;
 use crate::timer::Time;
 
-/// How long a run must be, so that no ordinary reply has its end delayed.
+/// How much must flow one way, unanswered, so that no ordinary reply has its end delayed.
 const RUN_BYTES: usize = 4 << 20;
+/// How much must come after a pause, before the loop waits for pipefuls again.
+const RESUME_BYTES: usize = 512 << 10;
 const LONGEST_WAIT: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(super) struct Pace {
-    /// Bytes spliced since the last break in the flow.
+    /// Bytes spliced since the other direction last carried any, which would make this a dialogue.
     run: usize,
+    /// How many the other direction had carried then.
+    answered: u64,
     /// While the threshold is raised, when to lower it if no pipeful has come.
     until: Option<Time>,
 }
@@ -29,7 +33,13 @@ impl Cx {
 
     /// Notes a splice from the socket.
     pub(super) fn add_to_run(&mut self, slot: Slot, len: usize) {
-        self.pace(slot).into_iter().for_each(|pace| pace.run = pace.run.saturating_add(len));
+        let answered = self.conns[slot].write_offset();
+        let Some(pace) = self.pace(slot) else { return };
+        pace.run = pace.run.saturating_add(len);
+        if std::mem::replace(&mut pace.answered, answered) != answered {
+            pace.run = len;
+            self.pause_run(slot);
+        }
     }
 
     /// Called when the loop begins to wait for the socket.
@@ -44,19 +54,22 @@ impl Cx {
         }
     }
 
-    pub(super) fn end_run(&mut self, slot: Slot) {
-        if self.pace(slot).is_some_and(|pace| std::mem::take(pace).until.is_some()) {
+    /// Hears of every byte again, until the flow has picked up.
+    pub(super) fn pause_run(&mut self, slot: Slot) {
+        let Some(pace) = self.pace(slot) else { return };
+        pace.run = pace.run.min(RUN_BYTES - RESUME_BYTES);
+        if pace.until.take().is_some() {
             self.set_threshold(slot, 1);
         }
     }
 
-    /// Ends a run that has paused, and returns when to look again.
+    /// Pauses a run whose pipeful has not come, and returns when to look again.
     pub(crate) fn judge_pace(&mut self, slot: Slot) -> Time {
         let now = self.time;
         let waiting = self.conns[slot].relay().is_some_and(|r| r.reader == super::Reader::Watching);
         match self.pace(slot).and_then(|pace| pace.until).filter(|_| waiting) {
             Some(until) if until > now => return until,
-            Some(_) => self.end_run(slot),
+            Some(_) => self.pause_run(slot),
             None => {}
         }
         Time::NEVER

@@ -42,7 +42,7 @@ impl Cx {
         conn.extra().relay.iter_mut().for_each(|relay| relay.reader = reader);
         if conn.is(State::SPLICING) == (reader == Reader::Engine) {
             conn.state.toggle(State::SPLICING);
-            self.end_run(slot);
+            self.pause_run(slot);
             self.refresh(slot);
         }
         if reader == Reader::Watching {
