@@ -16,6 +16,7 @@ pages! {
     deployment => "../docs/deployment.md",
     guide => "../docs/guide.md",
     layers => "../docs/layers.md",
+    performance => "../docs/performance.md",
     pool => "../docs/pool.md",
     testing => "../docs/testing.md",
     promises => "../docs/promises.md",
