@@ -1,24 +1,30 @@
 use std::collections::VecDeque;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
+use std::sync::Arc;
 
 use bytes::Bytes;
 
 /// One piece of a [`Batch`].
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Part {
     /// Bytes that only this batch holds.
     Owned(Vec<u8>),
     /// Bytes that other batches may hold too.
     Shared(Bytes),
+    /// A range of a buffer that input was read into.
+    Window(Arc<Vec<u8>>, Range<usize>),
 }
 
 impl Deref for Part {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         match self {
             Self::Owned(bytes) => bytes,
             Self::Shared(bytes) => bytes,
+            Self::Window(buffer, range) => &buffer[range.clone()],
         }
     }
 }

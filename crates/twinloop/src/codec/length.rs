@@ -78,6 +78,6 @@ impl<M: AsRef<[u8]>> Encode<M> for LengthPrefixed {
             true => { &mut *prefix }.put_uint_le(len, self.width),
             false => { &mut *prefix }.put_uint(len, self.width),
         }
-        Ok(cx.write_with(conn, |out| _ = out.put(prefix).put(message)))
+        Ok(cx.write_vectored(conn, &[prefix, message.as_ref()]))
     }
 }

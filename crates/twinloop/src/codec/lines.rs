@@ -109,7 +109,6 @@ impl<M: AsRef<[u8]>> Encode<M> for Lines {
                 "a line cannot contain a newline",
             ));
         }
-        let len = message.as_ref().len() + self.ending.len();
-        Ok(cx.write_with(conn, |out| _ = out.reserve(len).put(message).put(self.ending)))
+        Ok(cx.write_vectored(conn, &[message.as_ref(), self.ending.as_bytes()]))
     }
 }

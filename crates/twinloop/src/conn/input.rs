@@ -5,7 +5,7 @@ use std::{fmt, mem};
 
 use super::{ConnId, Slot, State};
 use crate::Cx;
-use crate::buffers::Buffers;
+use crate::buffers::{Buffers, Loan};
 use crate::notice::Notice;
 
 /// The bytes that a connection has received and its handler has not consumed, as one slice.
@@ -166,14 +166,22 @@ impl Kept {
         self.buffer.extend_from_slice(bytes);
     }
 
-    /// Keeps only the last `len` bytes, in a smaller buffer if this one is now mostly empty.
-    pub fn keep_last(&mut self, len: usize, buffers: &mut Buffers) {
-        self.start = self.buffer.len() - len;
-        if len == 0 || len.max(512) < self.buffer.capacity() / 4 {
-            let large = mem::take(&mut self.buffer);
-            let start = mem::take(&mut self.start);
-            self.append(&large[start..], buffers);
-            buffers.give(large);
+    /// Lends the buffer for an offer, and tells where in it the input starts.
+    pub fn lend(&mut self, buffers: &mut Buffers) -> (Loan, usize) {
+        (buffers.lend(mem::take(&mut self.buffer)), mem::take(&mut self.start))
+    }
+
+    /// Ends the loan, and keeps only its last `len` bytes. They move to a smaller buffer if a
+    /// window has kept this one, or if it is now mostly empty.
+    pub fn keep_last(&mut self, loan: Loan, len: usize, buffers: &mut Buffers) {
+        let start = loan.len() - len;
+        match buffers.end_loan(loan) {
+            Err(shown) => self.append(&shown[start..], buffers),
+            Ok(large) if len == 0 || (len <= start && len.max(512) < large.capacity() / 4) => {
+                self.append(&large[start..], buffers);
+                buffers.give(large);
+            }
+            Ok(buffer) => (self.buffer, self.start) = (buffer, start),
         }
     }
 }

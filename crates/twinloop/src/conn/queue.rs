@@ -20,6 +20,15 @@ pub(crate) struct Queue<'a> {
 }
 
 impl<'a> Queue<'a> {
+    /// Queues borrowed bytes: in place if they are a large part of the input, or else a copy.
+    #[inline]
+    pub fn put(&mut self, bytes: &[u8]) {
+        match self.buffers.window(bytes) {
+            Some(window) => self.push(window),
+            None => self.copy(bytes),
+        }
+    }
+
     pub fn copy(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             if self.batch.tail.len() >= PIECE {
@@ -63,9 +72,7 @@ impl<'a> Queue<'a> {
         match self.batch.parts.front_mut() {
             None => drop(self.batch.tail.drain(..sent)),
             Some(Part::Owned(first)) => drop(first.drain(..sent)),
-            Some(Part::Shared(_)) => {
-                debug_assert_eq!(sent, 0, "nothing falls inside a shared part")
-            }
+            Some(_) => debug_assert_eq!(sent, 0, "nothing falls inside a shared part"),
         }
         self.batch.parts.push_front(Part::Owned(bytes));
     }
@@ -86,6 +93,10 @@ impl<'a> Queue<'a> {
         match part {
             Part::Owned(buffer) => self.buffers.give(buffer),
             Part::Shared(bytes) => self.buffers.unshare(&bytes),
+            Part::Window(loan, _) => {
+                self.buffers.reclaim(loan).into_iter().for_each(|last| self.buffers.give(last));
+            }
+            _ => unreachable!("the queue makes no other kind of part"),
         }
     }
 

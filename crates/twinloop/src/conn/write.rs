@@ -14,7 +14,8 @@ use crate::thread::Collect;
 /// Each method returns `false`, and drops the bytes, if the id is stale, the connection is closing,
 /// shut down or failed, or the write has taken it past a memory limit.
 impl Cx {
-    /// Queues a copy of `bytes`.
+    /// Queues `bytes`. They are copied, unless they are a large part of the [`Input`](crate::Input)
+    /// that is being offered: that is forwarded from where it lies.
     #[inline]
     pub fn write(&mut self, conn: ConnId, bytes: impl AsRef<[u8]>) -> bool {
         let bytes = bytes.as_ref();
@@ -34,9 +35,15 @@ impl Cx {
 
     #[inline(never)]
     fn write_checked(&mut self, conn: ConnId, bytes: &[u8]) -> bool {
+        self.write_vectored(conn, &[bytes])
+    }
+
+    /// Queues several slices, such as a header and a body, as one [write](Self::write).
+    #[inline]
+    pub fn write_vectored(&mut self, conn: ConnId, slices: &[&[u8]]) -> bool {
         self.enqueue(conn, |mut queue| {
-            queue.copy(bytes);
-            bytes.len()
+            slices.iter().for_each(|bytes| queue.put(bytes));
+            slices.iter().map(|bytes| bytes.len()).sum()
         })
     }
 

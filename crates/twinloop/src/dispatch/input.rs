@@ -2,12 +2,37 @@
 
 use std::io;
 
+use crate::buffers::MIN_WINDOW;
 use crate::conn::{Progress, Slot, State};
 use crate::{CloseReason, ConnId, Input, Leftover, Loop, Phase};
 
 impl Loop {
     #[inline]
-    pub(super) fn on_data(&mut self, slot: Slot, bytes: &[u8]) {
+    pub(super) fn on_read(&mut self, slot: Slot, mut buffer: Vec<u8>) {
+        if buffer.len() < MIN_WINDOW {
+            self.on_data(slot, &buffer);
+        } else {
+            buffer = self.on_large_read(slot, buffer);
+        }
+        self.cx.engine.recycle(buffer);
+    }
+
+    /// Returns the buffer, or another if writes have kept it.
+    fn on_large_read(&mut self, slot: Slot, buffer: Vec<u8>) -> Vec<u8> {
+        let loan = self.cx.buffers.lend(buffer);
+        self.on_data(slot, &loan);
+        self.cx.buffers.end_loan(loan).unwrap_or_else(|kept| {
+            let replacement = self.cx.buffers.replacement(kept.capacity());
+            self.cx.buffers.adopt(&kept);
+            // The budget may drop the last window, which must then be the last holder.
+            drop(kept);
+            self.cx.within_budget();
+            replacement
+        })
+    }
+
+    #[inline]
+    fn on_data(&mut self, slot: Slot, bytes: &[u8]) {
         self.cx.stats.reads += 1;
         self.cx.stats.bytes_read += bytes.len() as u64;
         let conn = &mut self.cx.conns[slot];
@@ -52,10 +77,11 @@ impl Loop {
             self.announce(self.cx.conns.id(slot));
             self.call(slot, |handler, cx, conn| handler.on_secured(cx, conn));
         }
+        let plain = self.cx.buffers.lend(plain);
         if !plain.is_empty() {
             self.deliver(slot, &plain);
         }
-        self.cx.buffers.give(plain);
+        self.cx.buffers.end_loan(plain).into_iter().for_each(|plain| self.cx.buffers.give(plain));
         match outcome {
             Ok(Phase::Ended) => self.on_input_ended(slot, Ok(())),
             Ok(_) => {}
@@ -116,13 +142,15 @@ impl Loop {
             && conn.lower(State::UNOFFERED)
             && let Some(mut kept) = conn.input.take_if(|kept| kept.suffices())
         {
-            match self.offer(slot, kept.bytes(), kept.progress) {
-                Some((left, progress)) if self.cx.conns[slot].input.is_some() => {
-                    self.cx.keep_rest(slot, &kept.bytes()[kept.bytes().len() - left..], progress);
+            let (loan, start) = kept.lend(&mut self.cx.buffers);
+            let outcome = self.offer(slot, &loan[start..], kept.progress);
+            kept.keep_last(loan, outcome.map_or(0, |(left, _)| left), &mut self.cx.buffers);
+            match outcome {
+                Some((_, progress)) if self.cx.conns[slot].input.is_some() => {
+                    self.cx.keep_rest(slot, kept.bytes(), progress);
                     self.cx.recycle_input(kept);
                 }
-                Some((left, progress)) => {
-                    kept.keep_last(left, &mut self.cx.buffers);
+                Some((_, progress)) => {
                     kept.progress = progress;
                     self.cx.conns[slot].input = Some(kept);
                 }

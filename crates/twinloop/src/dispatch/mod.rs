@@ -51,10 +51,7 @@ impl Loop {
     #[inline]
     pub(crate) fn on_event(&mut self, event: Event) {
         match event {
-            Event::Data(slot, buffer) => {
-                self.on_data(slot, &buffer);
-                self.cx.engine.recycle(buffer);
-            }
+            Event::Data(slot, buffer) => self.on_read(slot, buffer),
             Event::Sent(slot, batch, result) => self.cx.on_sent(slot, batch, result),
             Event::InputEnded(slot, result) => self.on_input_ended(slot, result),
             Event::Closed(slot) => self.on_closed(slot),

@@ -1,10 +1,15 @@
 //! The loop's buffer pool, which also counts the bytes that connections hold.
 
+mod loan;
+
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::mem;
 
 use bytes::Bytes;
+
+use self::loan::Loans;
+pub(crate) use self::loan::{Loan, MIN_WINDOW};
 
 /// Pooled buffers have a power of two from here up to `LARGEST` as their capacity.
 const SMALLEST: usize = 256;
@@ -22,12 +27,15 @@ const MAX_SPARE_BOXES: usize = 4096;
 
 #[derive(Default)]
 pub(crate) struct Buffers {
-    /// By size, the most recently used last, as it is the likeliest to be in cache.
-    free: [Vec<Vec<u8>>; CLASSES],
+    /// By size, the most recently used last, as it is the likeliest to be in cache. The last
+    /// class has the size of the engine's read buffers.
+    free: [Vec<Vec<u8>>; CLASSES + 1],
+    read_size: usize,
     free_bytes: usize,
     in_use: usize,
     /// How many queues hold each shared buffer, by its address and length.
     shared: BTreeMap<(usize, usize), usize>,
+    loans: Loans,
 }
 
 impl Buffers {
@@ -41,7 +49,26 @@ impl Buffers {
     pub fn take(&mut self, len: usize) -> Vec<u8> {
         let capacity = if len > LARGEST { len } else { len.max(SMALLEST).next_power_of_two() };
         self.in_use += capacity;
-        match class(capacity).and_then(|class| self.free[class].pop()) {
+        self.fetch(capacity)
+    }
+
+    /// An uncounted buffer for the engine, in place of one of its own that a window has kept.
+    pub fn replacement(&mut self, capacity: usize) -> Vec<u8> {
+        if mem::replace(&mut self.read_size, capacity) != capacity {
+            self.free_bytes -= self.free[CLASSES].drain(..).map(|old| old.capacity()).sum::<usize>();
+        }
+        self.fetch(capacity)
+    }
+
+    fn class(&self, capacity: usize) -> Option<usize> {
+        match capacity.is_power_of_two() && (SMALLEST..=LARGEST).contains(&capacity) {
+            true => Some((capacity / SMALLEST).ilog2() as usize),
+            false => (capacity == self.read_size && capacity > 0).then_some(CLASSES),
+        }
+    }
+
+    fn fetch(&mut self, capacity: usize) -> Vec<u8> {
+        match self.class(capacity).and_then(|class| self.free[class].pop()) {
             Some(buffer) => {
                 self.free_bytes -= capacity;
                 buffer
@@ -58,7 +85,7 @@ impl Buffers {
     pub fn give(&mut self, mut buffer: Vec<u8>) {
         let capacity = buffer.capacity();
         self.in_use -= capacity;
-        if let Some(class) = class(capacity)
+        if let Some(class) = self.class(capacity)
             && self.free_bytes + capacity <= MAX_FREE_BYTES
         {
             buffer.clear();
@@ -109,11 +136,6 @@ impl Buffers {
 
 fn identity(bytes: &Bytes) -> (usize, usize) {
     (bytes.as_ptr().addr(), bytes.len())
-}
-
-fn class(capacity: usize) -> Option<usize> {
-    let pooled = capacity.is_power_of_two() && (SMALLEST..=LARGEST).contains(&capacity);
-    pooled.then(|| (capacity / SMALLEST).ilog2() as usize)
 }
 
 /// Empty boxes kept for reuse, so that a message allocates nothing.
