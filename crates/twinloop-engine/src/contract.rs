@@ -101,8 +101,8 @@ pub trait SocketWR {
 
     /// Turns reading on or off.
     ///
-    /// After off, one more read may be reported; then [`Event::ReadStopped`] comes, unless reading
-    /// has been turned on again or the input has ended.
+    /// After off, reads that were under way may still be reported, two buffers' worth at most. Then
+    /// [`Event::ReadStopped`] comes, unless reading has been turned on again or the input has ended.
     fn set_reading(&mut self, id: Token, on: bool);
 
     /// Gives back the buffer of an [`Event::Data`], before the next [`Engine::wait`].

@@ -65,6 +65,16 @@ impl BufferRing {
         self.provided.len() - self.vacant.len()
     }
 
+    /// The size of each in bytes.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Whether reads are small, so that the kernel is given many buffers.
+    pub fn are_plenty(&self) -> bool {
+        self.mean_read < BYTES_PER_TURN / 16
+    }
+
     /// Takes back a buffer, if it is of the right size and there is a place for it.
     #[inline]
     pub fn recycle(&mut self, buffer: Vec<u8>) {

@@ -6,6 +6,7 @@
 mod acceptor;
 mod buffers;
 mod connector;
+mod multishot;
 mod receive;
 mod ring;
 mod send;
@@ -31,7 +32,7 @@ pub(crate) struct Aio {
     attempts: Table<connector::Attempt>,
     sockets: Table<socket::Slot>,
     receives: receive::Queues,
-    spare_gathers: send::SpareGathers,
+    sends: send::Sends,
     /// Results that did not come straight from a completion.
     events: VecDeque<Event>,
 }
@@ -41,17 +42,20 @@ impl Aio {
         let mut ring = Ring::new(options).map_err(diagnose)?;
         // A filter may allow rings and forbid their use.
         ring.enter(Some(Duration::ZERO)).map_err(diagnose)?;
-        Ok(Self {
-            side: side::Side::new().map_err(|error| EngineError::Start(EngineKind::Aio, error))?,
+        let failed = |error| EngineError::Start(EngineKind::Aio, error);
+        let mut engine = Self {
+            side: side::Side::new().map_err(failed)?,
             buffers: buffers::BufferRing::register(&ring, options).map_err(diagnose)?,
             ring,
             listeners: Listeners::new(),
             attempts: Table::default(),
             sockets: Table::default(),
             receives: receive::Queues::default(),
-            spare_gathers: Vec::new(),
+            sends: send::Sends::default(),
             events: VecDeque::new(),
-        })
+        };
+        engine.try_multishot().map_err(failed)?;
+        Ok(engine)
     }
 
     fn complete(&mut self, done: Completion) -> Option<Event> {
@@ -88,6 +92,7 @@ impl Engine for Aio {
 
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         self.side.arm(&mut self.ring);
+        self.sends.end_turn();
         let busy = self.arm_receives() | self.listeners.begin_turn() | !self.events.is_empty();
         let timeout = if busy { Some(Duration::ZERO) } else { timeout };
         if timeout == Some(Duration::ZERO) && self.ring.is_quiet() {

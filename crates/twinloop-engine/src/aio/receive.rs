@@ -1,4 +1,5 @@
-//! Receiving: one operation a socket a turn, into a buffer that the kernel picks.
+//! Receiving, into buffers that the kernel picks. A socket that has input gets one read a turn. One
+//! that waits for it gets a multishot receive, where that works, which ends after a buffer's worth.
 
 use std::collections::VecDeque;
 use std::ptr;
@@ -19,6 +20,7 @@ pub(super) struct Queues {
     drained: VecDeque<Token>,
     /// Sockets known to have input. They take turns, as many at a time as there are buffers.
     with_input: VecDeque<Token>,
+    pub multishot: bool,
 }
 
 impl Queues {
@@ -36,15 +38,15 @@ impl Aio {
         self.buffers.replenish();
         for _ in 0..self.buffers.available() {
             let Some(id) = self.receives.with_input.pop_front() else { break };
-            self.start_receive(id, 0);
+            self.start_receive(id, true);
         }
         while let Some(id) = self.receives.drained.pop_front() {
-            self.start_receive(id, POLL_FIRST);
+            self.start_receive(id, false);
         }
         !self.receives.with_input.is_empty()
     }
 
-    fn start_receive(&mut self, id: Token, hint: u16) {
+    fn start_receive(&mut self, id: Token, has_input: bool) {
         // The token may have been closed, or even reused, since it was queued.
         let Some(slot) = open(&mut self.sockets, id) else { return };
         let due = slot.state.contains(State::QUEUED | State::READING);
@@ -52,8 +54,14 @@ impl Aio {
         if due {
             debug_assert!(!slot.state.contains(State::RECEIVING));
             slot.state.insert(State::RECEIVING);
-            let receive = opcode::Recv::new(slot.fd(), ptr::null_mut(), 0).ioprio(hint);
-            let entry = receive.buf_group(buffers::GROUP).build();
+            let entry = if self.receives.multishot && !has_input && self.buffers.are_plenty() {
+                let budget = self.buffers.size() as u32;
+                opcode::RecvMulti::new(slot.fd(), buffers::GROUP).total_len(budget).build()
+            } else {
+                let receive = opcode::Recv::new(slot.fd(), ptr::null_mut(), 0);
+                let hint = if has_input { 0 } else { POLL_FIRST };
+                receive.ioprio(hint).buf_group(buffers::GROUP).build()
+            };
             // SAFETY: the buffer comes from the buffer ring, which outlives every receive, and
             // RECEIVING keeps the descriptor open.
             unsafe { self.ring.start(Op::Receive, id, entry.flags(squeue::Flags::BUFFER_SELECT)) };
@@ -66,7 +74,9 @@ impl Aio {
         // SAFETY: this completion, which is seen once, names the buffer and the length.
         let buffer =
             cqueue::buffer_select(done.flags).map(|b| unsafe { self.buffers.take(b, len) });
-        let is_open = self.settle(id, State::RECEIVING).is_some();
+        let goes_on = cqueue::more(done.flags);
+        let over = if goes_on { State::empty() } else { State::RECEIVING };
+        let is_open = self.settle(id, over).is_some();
         let data = match buffer {
             Some(buffer) if is_open && len > 0 => Some(Event::Data(id, buffer)),
             Some(unused) => {
@@ -75,6 +85,9 @@ impl Aio {
             }
             None => None,
         };
+        if goes_on {
+            return data;
+        }
         let slot = open(&mut self.sockets, id)?;
         let has_input = match -done.result {
             ..0 => cqueue::sock_nonempty(done.flags),

@@ -3,14 +3,14 @@
 //! A send is told not to wait. Left to wait by itself on a socket whose peer has half-closed, it
 //! would end up blocking a kernel worker thread, one for each such socket.
 
-use std::mem;
+use std::{io, mem};
 
 use io_uring::opcode;
 
 use super::Aio;
 use super::ring::{Completion, Op, Ring};
 use super::socket::{Slot, State, open};
-use crate::{Event, Interest, Token};
+use crate::{Batch, Event, Interest, Token, sys};
 
 const FLAGS: i32 = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT;
 
@@ -23,8 +23,23 @@ pub(super) struct Gather {
     slices: Vec<libc::iovec>,
 }
 
-/// Boxed, because the kernel needs them at fixed addresses.
-pub(super) type SpareGathers = Vec<Box<Gather>>;
+#[derive(Default)]
+pub(super) struct Sends {
+    /// Boxed, because the kernel needs them at fixed addresses.
+    #[expect(clippy::vec_box)]
+    spare_gathers: Vec<Box<Gather>>,
+    this_turn: usize,
+    /// Whether the last turn with any had just one.
+    come_alone: bool,
+}
+
+impl Sends {
+    pub fn end_turn(&mut self) {
+        if self.this_turn > 0 {
+            self.come_alone = mem::take(&mut self.this_turn) == 1;
+        }
+    }
+}
 
 impl Default for Gather {
     fn default() -> Self {
@@ -35,7 +50,7 @@ impl Default for Gather {
 
 impl Slot {
     /// Submits the slot's batch, unless it has none or that is under way.
-    pub(super) fn start_send(&mut self, ring: &mut Ring, id: Token, spare: &mut SpareGathers) {
+    fn start_send(&mut self, ring: &mut Ring, id: Token, sends: &mut Sends) {
         let fd = self.fd();
         let Some(batch) = self.batch.as_ref().filter(|_| !self.state.contains(State::SENDING))
         else {
@@ -45,7 +60,7 @@ impl Slot {
             let len = bytes.len().min(i32::MAX as usize) as u32;
             opcode::Send::new(fd, bytes.as_ptr(), len).flags(FLAGS).build()
         } else {
-            let gather = self.gather.insert(spare.pop().unwrap_or_default());
+            let gather = self.gather.insert(sends.spare_gathers.pop().unwrap_or_default());
             gather.slices.clear();
             gather.slices.extend(batch.slices().map(|slice| libc::iovec {
                 iov_base: slice.as_ptr().cast_mut().cast(),
@@ -63,11 +78,31 @@ impl Slot {
 }
 
 impl Aio {
+    pub(super) fn take_batch(&mut self, id: Token, batch: Box<Batch>) {
+        let Some(slot) = open(&mut self.sockets, id).filter(|slot| slot.batch.is_none()) else {
+            return self.events.push_back(Event::refused(id, batch));
+        };
+        self.sends.this_turn += 1;
+        // With nothing to share an `enter` with, the plain system call is the shorter way.
+        let alone = self.sends.come_alone && self.sends.this_turn == 1;
+        match batch.contiguous().filter(|_| alone).map(|bytes| sys::send(&slot.socket, bytes)) {
+            Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {
+                slot.batch = Some(batch);
+                slot.poll(&mut self.ring, id, Interest::Write);
+            }
+            Some(result) => self.events.push_back(Event::Sent(id, batch, result)),
+            None => {
+                slot.batch = Some(batch);
+                slot.start_send(&mut self.ring, id, &mut self.sends);
+            }
+        }
+    }
+
     pub(super) fn on_send(&mut self, done: Completion) -> Option<Event> {
         let id = done.id;
         let slot = self.sockets.get_mut(id)?;
-        self.spare_gathers.extend(slot.gather.take());
-        self.spare_gathers.truncate(MAX_SPARE);
+        self.sends.spare_gathers.extend(slot.gather.take());
+        self.sends.spare_gathers.truncate(MAX_SPARE);
         let sent = if done.result != -libc::EAGAIN {
             slot.batch.take().map(|batch| Event::Sent(id, batch, done.outcome()))
         } else {
@@ -106,7 +141,7 @@ impl Aio {
 
     fn on_writable(&mut self, id: Token) {
         let Some(slot) = open(&mut self.sockets, id) else { return };
-        slot.start_send(&mut self.ring, id, &mut self.spare_gathers);
+        slot.start_send(&mut self.ring, id, &mut self.sends);
         if slot.state.contains(State::WATCH_WRITE) {
             slot.state.remove(State::WATCH_WRITE);
             self.events.push_back(Event::Ready(id, Interest::Write));

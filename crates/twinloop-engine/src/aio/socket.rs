@@ -114,13 +114,7 @@ impl SocketWR for Aio {
     }
 
     fn send(&mut self, id: Token, batch: Box<Batch>) {
-        match open(&mut self.sockets, id).filter(|slot| slot.batch.is_none()) {
-            Some(slot) => {
-                slot.batch = Some(batch);
-                slot.start_send(&mut self.ring, id, &mut self.spare_gathers);
-            }
-            None => self.events.push_back(Event::refused(id, batch)),
-        }
+        self.take_batch(id, batch);
     }
 
     fn watch(&mut self, id: Token, interest: Interest) {

@@ -69,6 +69,7 @@ pub const CHECKS: &[Check] = checks![
     reading::a_stopped_read_loses_nothing,
     reading::toggling_reads_loses_nothing,
     reading::the_end_follows_the_data_and_leaves_writing_open,
+    reading::an_end_that_comes_with_data_reaches_a_waiting_read,
     reading::a_flood_does_not_hide_a_neighbour,
     reading::a_watch_reports_readiness_once,
     sending::only_the_window_of_a_batch_is_sent,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::rig::{Rig, TOO_MUCH, noise};
-use crate::Interest;
+use crate::{Close, Interest};
 
 pub fn nothing_is_read_until_asked(rig: &mut Rig) {
     let (a, b) = rig.pair();
@@ -51,6 +51,18 @@ pub fn the_end_follows_the_data_and_leaves_writing_open(rig: &mut Rig) {
     assert!(rig.idle() < 100, "the engine spins on a half-closed socket");
     rig.send(b, b"answer");
     rig.expect(a, b"answer");
+}
+
+pub fn an_end_that_comes_with_data_reaches_a_waiting_read(rig: &mut Rig) {
+    for how in [Close::Graceful, Close::Reset].repeat(3) {
+        let (a, b) = rig.pair();
+        rig.read(b, true);
+        rig.turn(Duration::ZERO);
+        rig.send(a, b"last words");
+        rig.engine.submit();
+        rig.close(a, how);
+        assert_eq!(rig.read_to_end(b).is_ok(), how == Close::Graceful);
+    }
 }
 
 pub fn a_flood_does_not_hide_a_neighbour(rig: &mut Rig) {

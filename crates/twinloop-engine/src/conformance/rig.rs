@@ -21,8 +21,9 @@ pub(super) struct Log {
     pub input: Vec<u8>,
     pub end: Option<Result<(), ErrorKind>>,
     reading: bool,
-    /// How many more reads may be reported while reading is off.
-    grace: usize,
+    /// How many more bytes may be reported while reading is off: `None` until a buffer's size is
+    /// seen, and none once reading has stopped.
+    grace: Option<usize>,
     pub stops: usize,
     pub ready: Vec<Interest>,
     /// What is still to be sent. Short sends are followed up.
@@ -98,7 +99,7 @@ impl Rig {
     pub fn adopt(&mut self, socket: Socket, peer: &Address) -> Token {
         let index = self.logs.iter().position(|log| log.closed).unwrap_or(self.logs.len());
         self.logs.resize_with(self.logs.len().max(index + 1), Log::default);
-        self.logs[index] = Log::default();
+        self.logs[index] = Log { grace: Some(0), ..Log::default() };
         self.engine.adopt(Token(index as u32), socket, peer).expect("adopting a socket");
         Token(index as u32)
     }
@@ -113,7 +114,10 @@ impl Rig {
 
     pub fn read(&mut self, id: Token, on: bool) {
         let log = self.log(id);
-        (log.grace, log.reading) = (usize::from(log.reading), on);
+        if log.reading && !on {
+            log.grace = None;
+        }
+        log.reading = on;
         self.engine.set_reading(id, on);
     }
 
@@ -209,8 +213,10 @@ impl Rig {
             Event::Data(id, bytes) => {
                 let log = self.live(id);
                 assert!(!bytes.is_empty() && log.end.is_none(), "a read is empty or past the end");
-                assert!(log.reading || log.grace > 0, "a read came while reading was off");
-                log.grace = 0;
+                if !log.reading {
+                    let left = log.grace.unwrap_or(2 * bytes.capacity()).checked_sub(bytes.len());
+                    log.grace = Some(left.expect("a read came while reading was off"));
+                }
                 log.input.extend_from_slice(&bytes);
                 self.engine.recycle(bytes);
             }
@@ -218,7 +224,10 @@ impl Rig {
                 let earlier = self.live(id).end.replace(result.map_err(|error| error.kind()));
                 assert!(earlier.is_none(), "the input ended twice");
             }
-            Event::ReadStopped(id) => self.live(id).stops += 1,
+            Event::ReadStopped(id) => {
+                let log = self.live(id);
+                (log.stops, log.grace) = (log.stops + 1, Some(0));
+            }
             Event::Ready(id, interest) => self.live(id).ready.push(interest),
             Event::Sent(id, mut batch, result) => {
                 let log = self.live(id);
