@@ -100,24 +100,17 @@ impl<'a> Input<'a> {
     #[inline]
     pub fn take_until(&mut self, delimiter: u8) -> Option<&'a [u8]> {
         let from = if self.progress.delimiter == delimiter { self.progress.searched } else { 0 };
-        if let Some(at) = find(delimiter, &self.rest[from..]) {
-            return Some(self.consume(from + at + 1));
+        if let Some(at) = memchr::memchr(delimiter, &self.rest[from..]) {
+            let (taken, rest) = self.rest.split_at(from + at + 1);
+            self.progress.need = self.progress.need.saturating_sub(taken.len());
+            (self.rest, self.progress.searched) = (rest, 0);
+            return Some(taken);
         }
         let searched = self.rest.len();
         let need = if searched == 0 { 0 } else { searched + 1 };
         self.progress = Progress { need, searched, delimiter };
         None
     }
-}
-
-/// For a short message, choosing a routine at run time costs more than the search.
-#[inline(always)]
-fn find(byte: u8, bytes: &[u8]) -> Option<usize> {
-    #[cfg(target_arch = "x86_64")]
-    if let Some(finder) = memchr::arch::x86_64::sse2::memchr::One::new(byte) {
-        return finder.find(bytes);
-    }
-    memchr::memchr(byte, bytes)
 }
 
 impl Deref for Input<'_> {
