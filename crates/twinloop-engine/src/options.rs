@@ -1,5 +1,8 @@
 use std::time::Duration;
 
+/// About how many bytes one turn reads, so that the replies leave while they are in cache.
+pub(crate) const BYTES_PER_TURN: usize = 256 << 10;
+
 /// Options of a connected socket. Unix sockets use only the buffer sizes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -9,12 +9,9 @@ use rustix::mm::{MapFlags, ProtFlags};
 
 use super::ring::Ring;
 use crate::EngineOptions;
+use crate::options::BYTES_PER_TURN;
 
 pub(super) const GROUP: u16 = 0;
-
-/// About how many bytes one turn should read. The kernel cycles through every buffer that it is
-/// given, so large reads get only a few, which stay in cache.
-const BYTES_PER_TURN: usize = 256 << 10;
 
 pub(super) struct BufferRing {
     /// The entries that the kernel reads; `None` once leaked.
@@ -70,11 +67,6 @@ impl BufferRing {
         self.size
     }
 
-    /// Whether reads are small, so that the kernel is given many buffers.
-    pub fn are_plenty(&self) -> bool {
-        self.mean_read < BYTES_PER_TURN / 16
-    }
-
     /// Takes back a buffer, if it is of the right size and there is a place for it.
     #[inline]
     pub fn recycle(&mut self, buffer: Vec<u8>) {
@@ -83,7 +75,8 @@ impl BufferRing {
         }
     }
 
-    /// Gives the kernel as many buffers as suit the recent reads, the last used first.
+    /// Gives the kernel as many buffers as suit the recent reads, the last used first. It cycles
+    /// through all that it is given, so large reads get only a few, which stay in cache.
     pub fn replenish(&mut self) {
         let window = (BYTES_PER_TURN / self.mean_read.max(1)).max(2).min(self.provided.len());
         for _ in self.available()..window {

@@ -54,7 +54,7 @@ impl Aio {
         if due {
             debug_assert!(!slot.state.contains(State::RECEIVING));
             slot.state.insert(State::RECEIVING);
-            let entry = if self.receives.multishot && !has_input && self.buffers.are_plenty() {
+            let entry = if self.receives.multishot && !has_input {
                 let budget = self.buffers.size() as u32;
                 opcode::RecvMulti::new(slot.fd(), buffers::GROUP).total_len(budget).build()
             } else {

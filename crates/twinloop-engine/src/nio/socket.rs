@@ -6,11 +6,9 @@ use socket2::SockRef;
 
 use super::source::Source;
 use super::{Kind, Nio, SOCKETS_PER_TURN};
+use crate::options::BYTES_PER_TURN;
 use crate::table::Table;
 use crate::{Address, Batch, Close, Event, Interest, Socket, SocketWR, Token, sys};
-
-/// A turn stops reading after this many bytes, so that replies leave while they are in cache.
-const BYTES_PER_TURN: usize = 128 << 10;
 
 /// Urgent data cuts a read short, so its arrival has to be known.
 #[cfg(target_os = "linux")]
