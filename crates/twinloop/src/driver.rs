@@ -163,7 +163,7 @@ impl Loop {
                 !cx.inbox.has_handles()
                     && cx.listeners.is_empty()
                     && cx.watchers.is_empty()
-                    && cx.timers.borrow().is_empty()
+                    && cx.timers.is_empty()
                     && !self.has_work()
             }
         })

@@ -61,7 +61,7 @@ impl Cx {
         let silent = silent_at <= self.time;
         next = if silent { next } else { next.min(silent_at) };
         if next != never && !self.conns[slot].is(State::DEAD) {
-            self.conns[slot].watch = Some(self.watches.insert(next, watch).index);
+            self.conns[slot].watch = Some(self.watches.insert(next, watch).index());
         }
         match silence {
             _ if !silent => {}

@@ -1,6 +1,7 @@
 //! The program's timers.
 
 mod queue;
+mod task;
 
 use std::cell::RefCell;
 use std::ops::{Add, Sub};
@@ -9,7 +10,7 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 pub(crate) use self::queue::{TimerKey, TimerQueue};
-use crate::handler::{self, HandlerId, Job};
+use self::task::{Husk, Task};
 use crate::{Cx, Handler, Loop};
 
 /// Stands for any longer time, which could overflow an `Instant`.
@@ -41,17 +42,20 @@ impl Sub for Time {
     }
 }
 
-/// Returns its period in nanoseconds.
-type Repeating = Box<dyn FnMut(&mut dyn Handler, &mut Cx) -> u64>;
-
-pub(crate) enum Task {
-    Once(HandlerId, Job),
-    /// The closure is out while it runs.
-    Every(HandlerId, Option<Repeating>),
+/// Shared with the `Timer` guards.
+#[derive(Default)]
+pub(crate) struct Timers {
+    /// A task is out while it runs, and is always dropped outside the borrow, as it may own a guard.
+    queue: RefCell<TimerQueue<Option<Box<dyn Task>>>>,
+    /// Each new one-shot timer takes one, so there are never more than there have been timers at once.
+    husks: RefCell<Vec<Husk>>,
 }
 
-/// Shared with the `Timer` guards. A task is always dropped outside the borrow, as it may own one.
-pub(crate) type Timers = Rc<RefCell<TimerQueue<Task>>>;
+impl Timers {
+    pub fn is_empty(&self) -> bool {
+        self.queue.borrow().is_empty()
+    }
+}
 
 /// Reading the clock costs more than the rest of setting a timer. So once a turn has set this many,
 /// each further group of this size shares one reading, taken after them: none fires early.
@@ -66,7 +70,7 @@ pub(crate) struct Unscheduled {
 /// A pending timer. Dropping it cancels the timer.
 #[must_use = "dropping a timer cancels it; call `detach` to let it run"]
 pub struct Timer {
-    timers: Weak<RefCell<TimerQueue<Task>>>,
+    timers: Weak<Timers>,
     key: TimerKey,
 }
 
@@ -80,7 +84,11 @@ impl Timer {
 impl Drop for Timer {
     #[inline]
     fn drop(&mut self) {
-        let _task = self.timers.upgrade().and_then(|timers| timers.borrow_mut().remove(self.key));
+        let Some(timers) = self.timers.upgrade() else { return };
+        let task = timers.queue.borrow_mut().remove(self.key);
+        if let Some(husk) = task.flatten().and_then(Task::cancel) {
+            timers.husks.borrow_mut().push(husk);
+        }
     }
 }
 
@@ -115,7 +123,8 @@ impl Cx {
         delay: Duration,
         run: impl FnOnce(&mut H, &mut Cx) + 'static,
     ) -> Timer {
-        self.start_timer(delay, Task::Once(self.key::<H>().id, handler::job(run)))
+        let husk = self.timers.husks.borrow_mut().pop();
+        self.start_timer(delay, task::once(self.key(), run, husk))
     }
 
     /// Calls `run` with the current handler every `period`, without drift. Ticks that a slow turn
@@ -128,19 +137,14 @@ impl Cx {
     pub fn every<H: Handler>(
         &mut self,
         period: Duration,
-        mut run: impl FnMut(&mut H, &mut Cx) + 'static,
+        run: impl FnMut(&mut H, &mut Cx) + 'static,
     ) -> Timer {
-        let nanos = (Time(0) + period).0.max(1);
-        let run: Repeating = Box::new(move |handler, cx| {
-            run(handler::downcast(handler), cx);
-            nanos
-        });
-        self.start_timer(period, Task::Every(self.key::<H>().id, Some(run)))
+        self.start_timer(period, task::every(self.key(), (Time(0) + period).0.max(1), run))
     }
 
     #[inline]
-    fn start_timer(&mut self, delay: Duration, task: Task) -> Timer {
-        let key = self.timers.borrow_mut().add(task);
+    fn start_timer(&mut self, delay: Duration, task: Box<dyn Task>) -> Timer {
+        let key = self.timers.queue.borrow_mut().add(Some(task));
         let Unscheduled { delays, set_this_turn } = &mut self.unscheduled;
         delays.push((key, delay));
         *set_this_turn += 1;
@@ -152,7 +156,7 @@ impl Cx {
 
     fn schedule_timers(&mut self) {
         if !self.unscheduled.delays.is_empty() {
-            let (now, mut timers) = (self.tick(), self.timers.borrow_mut());
+            let (now, mut timers) = (self.tick(), self.timers.queue.borrow_mut());
             self.unscheduled
                 .delays
                 .drain(..)
@@ -164,33 +168,32 @@ impl Cx {
     pub(crate) fn next_timer(&mut self) -> Time {
         self.schedule_timers();
         self.unscheduled.set_this_turn = 0;
-        self.timers.borrow_mut().next_deadline()
+        self.timers.queue.borrow_mut().next_deadline()
     }
 
     pub(crate) fn cancel_timers(&mut self) {
-        let _tasks = mem::take(&mut *self.timers.borrow_mut());
+        let _tasks = mem::take(&mut *self.timers.queue.borrow_mut());
     }
 }
 
 impl Loop {
     /// Runs the earliest timer that is due at `now`, and tells whether there was one.
     pub(crate) fn run_timer(&mut self, now: Time) -> bool {
-        let mut timers = self.cx.timers.borrow_mut();
+        let mut timers = self.cx.timers.queue.borrow_mut();
         let Some((due, key)) = timers.pop_due(now) else { return false };
-        if let Some(&mut Task::Every(id, ref mut run)) = timers.get_mut(key)
-            && let Some(mut run) = run.take()
-        {
-            drop(timers);
-            let period = self.enter(id, &mut run);
-            let missed = self.cx.tick().0.saturating_sub(due.0) / period;
-            let mut timers = self.cx.timers.borrow_mut();
-            if let Some(Task::Every(.., place)) = timers.get_mut(key) {
-                *place = Some(run);
-                timers.schedule(key, Time(due.0.saturating_add(period.saturating_mul(missed + 1))));
+        let task = timers.get_mut(key).and_then(Option::take);
+        drop(timers);
+        match task.and_then(|task| task.run(self)) {
+            Some((task, period)) => {
+                let missed = self.cx.tick().0.saturating_sub(due.0) / period;
+                let next = Time(due.0.saturating_add(period.saturating_mul(missed + 1)));
+                let mut timers = self.cx.timers.queue.borrow_mut();
+                if let Some(place) = timers.get_mut(key) {
+                    *place = Some(task);
+                    timers.schedule(key, next);
+                }
             }
-        } else if let Some(Task::Once(id, run)) = timers.remove(key) {
-            drop(timers);
-            self.enter(id, run);
+            None => _ = self.cx.timers.queue.borrow_mut().remove(key),
         }
         true
     }

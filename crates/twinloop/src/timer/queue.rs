@@ -2,29 +2,41 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::num::NonZeroU32;
 
 use slab::Slab;
 
 use super::Time;
 
-/// Names one entry, and never a later one.
+/// Names one entry. Its serial number is the high half, so that entries with one deadline fall due
+/// in the order they were made, and a key outlives its entry harmlessly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct TimerKey {
-    /// First, so that entries with one deadline fall due in the order they were made.
-    serial: u64,
-    pub index: u32,
+pub(crate) struct TimerKey(u64);
+
+impl TimerKey {
+    #[inline]
+    pub fn index(self) -> u32 {
+        self.0 as u32
+    }
+
+    #[inline]
+    fn serial(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
 }
 
+type Entries<T> = Slab<(NonZeroU32, T)>;
+
 pub(crate) struct TimerQueue<T> {
-    entries: Slab<(u64, T)>,
+    entries: Entries<T>,
     /// May name removed entries, but never much more than half of it.
     heap: BinaryHeap<Reverse<(Time, TimerKey)>>,
-    serial: u64,
+    serial: NonZeroU32,
 }
 
 impl<T> Default for TimerQueue<T> {
     fn default() -> Self {
-        Self { entries: Slab::new(), heap: BinaryHeap::new(), serial: 0 }
+        Self { entries: Slab::new(), heap: BinaryHeap::new(), serial: NonZeroU32::MIN }
     }
 }
 
@@ -42,27 +54,37 @@ impl<T> TimerQueue<T> {
     /// Adds an entry that is not due until it is scheduled.
     #[inline]
     pub fn add(&mut self, value: T) -> TimerKey {
-        self.serial += 1;
-        TimerKey { serial: self.serial, index: self.entries.insert((self.serial, value)) as u32 }
+        self.serial = self.serial.checked_add(1).unwrap_or(NonZeroU32::MIN);
+        if self.serial.get() << 1 == 2 {
+            // Twice in each round of the serial numbers, so no stale key sees its own come again.
+            self.purge();
+        }
+        let index = self.entries.insert((self.serial, value)) as u64;
+        TimerKey(u64::from(self.serial.get()) << 32 | index)
+    }
+
+    #[cold]
+    fn purge(&mut self) {
+        self.heap.retain(|Reverse((_, key))| is_live(&self.entries, *key));
     }
 
     /// Sets the time of an entry that is new, or that `pop_due` has returned.
     #[inline]
     pub fn schedule(&mut self, key: TimerKey, at: Time) {
         if self.heap.len() > 2 * self.entries.len() + 64 {
-            self.heap.retain(|Reverse((_, key))| is_live(&self.entries, *key));
+            self.purge();
         }
         self.heap.push(Reverse((at, key)));
     }
 
     pub fn get_mut(&mut self, key: TimerKey) -> Option<&mut T> {
-        let (serial, value) = self.entries.get_mut(key.index as usize)?;
-        (*serial == key.serial).then_some(value)
+        let (serial, value) = self.entries.get_mut(key.index() as usize)?;
+        (serial.get() == key.serial()).then_some(value)
     }
 
     #[inline]
     pub fn remove(&mut self, key: TimerKey) -> Option<T> {
-        is_live(&self.entries, key).then(|| self.remove_at(key.index))
+        is_live(&self.entries, key).then(|| self.remove_at(key.index()))
     }
 
     /// Removes an entry that the caller knows to be there.
@@ -93,8 +115,8 @@ impl<T> TimerQueue<T> {
     }
 }
 
-fn is_live<T>(entries: &Slab<(u64, T)>, key: TimerKey) -> bool {
-    entries.get(key.index as usize).is_some_and(|(serial, _)| *serial == key.serial)
+fn is_live<T>(entries: &Entries<T>, key: TimerKey) -> bool {
+    entries.get(key.index() as usize).is_some_and(|(serial, _)| serial.get() == key.serial())
 }
 
 #[cfg(test)]
@@ -102,6 +124,21 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
+
+    #[test]
+    fn a_cancelled_entry_does_not_hurry_the_next_with_its_serial_number() {
+        let mut queue = TimerQueue::default();
+        queue.insert(Time(30), "keeps the heap from being cleared");
+        let cancelled = queue.insert(Time(10), "cancelled");
+        queue.remove(cancelled);
+        queue.serial = NonZeroU32::MAX;
+        for _ in 0..2 {
+            let unscheduled = queue.add("passes");
+            queue.remove(unscheduled);
+        }
+        assert_eq!(queue.insert(Time(20), "twin"), cancelled);
+        assert_eq!(queue.next_deadline(), Time(20));
+    }
 
     #[test]
     fn agrees_with_a_sorted_map_and_stays_small() {
