@@ -7,6 +7,7 @@ pub const TWINLOOP: &str = "release/twinloop";
 pub const CODEC: &str = "release/codec-server";
 pub const KV: &str = "release/kv";
 pub const REMOTE: &str = "release/remote-server";
+pub const STREAM: &str = "release/stream-server";
 pub const TIMERS: &str = "release/timer-server";
 pub const ASYNC_ECHO: &str = "release/examples/async_echo";
 pub const CHAT: &str = "release/examples/chat";

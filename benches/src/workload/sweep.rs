@@ -10,11 +10,18 @@ const fn style(name: &'static str, traffic: Traffic, contenders: &'static [C]) -
     Workload::new(name, "message", load, contenders)
 }
 
+const READERS_AND_WRITERS: &[C] = &[
+    C::peer("tokio", TOKIO, "echo --buffer=65536"),
+    nio(STREAM, "--buffer=65536"),
+    aio(STREAM, "--buffer=65536"),
+];
+
 /// Each has tokio first, and the load that an axis then varies.
 pub static STYLES: &[Workload] = &[
     style("callbacks", Traffic::Echo, &[TOKIO_LEAN, NIO_ECHO, AIO_ECHO]),
     style("codec", Traffic::Echo, &[TOKIO_BYTES, nio(CODEC, ""), aio(CODEC, "")]),
     style("async", Traffic::Echo, &[TOKIO_LEAN, nio(ASYNC_ECHO, ""), aio(ASYNC_ECHO, "")]),
+    style("read-write", Traffic::Echo, READERS_AND_WRITERS),
     style("tls", Traffic::Tls, TLS_ECHOES),
 ];
 

@@ -95,6 +95,8 @@ const ASYNC_ECHOES: &[C] = &[
     TOKIO_ECHO,
     nio(ASYNC_ECHO, ""),
     aio(ASYNC_ECHO, ""),
+    nio(STREAM, "").named("nio-read-write"),
+    aio(STREAM, "").named("aio-read-write"),
     NIO_ECHO.named("nio-callbacks"),
     AIO_ECHO.named("aio-callbacks"),
 ];

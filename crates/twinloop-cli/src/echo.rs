@@ -7,7 +7,7 @@ use twinloop::{ConnId, Cx, Handler, Input};
 pub struct Args {
     #[command(flatten)]
     server: ServerArgs,
-    /// Poll without sleeping for this long after each event
+    /// Poll without sleeping for up to this long after each event
     #[arg(long, value_name = "MICROS")]
     busy_poll: Option<u64>,
 }

@@ -192,8 +192,11 @@ impl Builder {
         self
     }
 
-    /// Polls without sleeping for this long after each event, which spends a core to save the time
-    /// of a wake-up. Off by default.
+    /// Polls without sleeping for up to this long after each event, which spends a core to save the
+    /// time of a wake-up. Off by default.
+    ///
+    /// While events keep coming further apart than that, polling would catch none, so the loop
+    /// sleeps at once. The first shorter gap starts it again.
     pub fn busy_poll(mut self, spin: impl Into<Option<Duration>>) -> Self {
         self.config.busy_poll = spin.into();
         self

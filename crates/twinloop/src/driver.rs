@@ -93,11 +93,17 @@ impl Loop {
     fn run_events(&mut self) -> Result<bool> {
         let mut any = false;
         while let Some(event) = self.cx.engine.next_event() {
-            (any, self.last_work) = (true, self.cx.time);
+            any = true;
+            self.note_work();
             self.on_event(event);
             self.check_failure()?;
         }
         Ok(any)
+    }
+
+    #[inline]
+    pub(crate) fn note_work(&mut self) {
+        self.spin.iter_mut().for_each(|spin| spin.on_work(self.cx.time));
     }
 
     fn handler_ids(&self) -> std::ops::Range<HandlerId> {
@@ -170,10 +176,11 @@ impl Loop {
     }
 
     fn timeout(&mut self, max_wait: Option<Duration>) -> Option<Duration> {
-        let polling =
-            self.cx.config.busy_poll.is_some_and(|spin| self.cx.time < self.last_work + spin);
         // A send that does not come straight back needs its stall clock started.
-        if polling || !self.cx.sending.is_empty() || self.has_work() {
+        if !self.cx.sending.is_empty()
+            || self.has_work()
+            || self.spin.as_mut().is_some_and(|spin| spin.goes_on(self.cx.time))
+        {
             return Some(Duration::ZERO);
         }
         match self.next_deadline() {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::handler::{self, HandlerId, House};
-use crate::timer::Time;
+use crate::spin::Spin;
 use crate::{
     Address, Builder, Control, Cx, EngineError, Handler, Key, ListenOptions, LoopHandle, Result,
     Stats, ToEndpoint,
@@ -47,8 +47,7 @@ pub struct Loop {
     pub(crate) cx: Cx,
     pub(crate) handlers: Vec<Box<dyn Handler>>,
     pub(crate) fallback: Option<EngineError>,
-    /// When the last event or message came, for busy polling.
-    pub(crate) last_work: Time,
+    pub(crate) spin: Option<Spin>,
     /// How long the before-sleep hooks took when they last released output.
     pub(crate) hook_time: Duration,
 }
@@ -60,8 +59,8 @@ impl Loop {
     }
 
     pub(crate) fn from_cx(cx: Cx, fallback: Option<EngineError>) -> Self {
-        let (handlers, last_work, hook_time) = Default::default();
-        let mut this = Self { cx, handlers, fallback, last_work, hook_time };
+        let spin = cx.config.busy_poll.map(Spin::new);
+        let mut this = Self { cx, handlers: Vec::new(), fallback, spin, hook_time: Duration::ZERO };
         this.add_layer(|_| House::default());
         this
     }

@@ -55,6 +55,7 @@ mod relay;
 mod signal;
 #[cfg(feature = "sim")]
 pub mod sim;
+mod spin;
 mod stats;
 #[cfg(feature = "task")]
 pub mod task;

@@ -21,6 +21,7 @@ on_each_engine!(
 /// Answers each line with itself, in the way that its first letter names.
 struct Lines {
     shared: Bytes,
+    timeout: Option<Timer>,
 }
 
 impl Handler for Lines {
@@ -31,6 +32,10 @@ impl Handler for Lines {
             match line[0] {
                 b'e' => cx.write_with(conn, |out| _ = out.put(line)),
                 b's' => cx.write_shared(conn, &self.shared),
+                b't' => {
+                    self.timeout = Some(cx.after(PATIENCE, move |_: &mut Self, cx| cx.abort(conn)));
+                    cx.write(conn, line)
+                }
                 _ => cx.write(conn, line),
             };
         }
@@ -43,7 +48,7 @@ fn line(letter: &str, len: usize) -> String {
 
 fn server(builder: Builder) -> (Loop, Address) {
     let mut lp = builder.build().unwrap();
-    let key = lp.add(Lines { shared: line("s", 4000).into() });
+    let key = lp.add(Lines { shared: line("s", 4000).into(), timeout: None });
     let address = lp.listen(key, "127.0.0.1:0").unwrap();
     (lp, address)
 }
@@ -82,6 +87,8 @@ fn a_message_allocates_nothing_in_steady_state(engine: EngineKind) {
             ("large", vec![line("c", 30_000)]),
             ("pipelined", vec![line("c", 16).repeat(500)]),
             ("split", vec!["c".repeat(100), "c".repeat(5000), line("c", 10)]),
+            ("large and split", vec!["c".repeat(100), line("c", 30_000)]),
+            ("timed", vec![line("t", 64)]),
             ("encoded", vec![line("e", 64).repeat(10)]),
             ("gathered", vec![[line("c", 10), line("s", 4000)].concat().repeat(3)]),
         ] {

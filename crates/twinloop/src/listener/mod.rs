@@ -97,23 +97,29 @@ impl Cx {
     pub fn listen_with(&mut self, on: impl ToEndpoint, options: ListenOptions) -> Result<Address> {
         let endpoint = on.to_endpoint()?;
         self.add_listener(&endpoint, options, |cx, id, bind| {
-            let candidates = match &endpoint {
-                Endpoint::Address(address) => vec![address.clone()],
-                Endpoint::Host(host, port) => {
-                    let mut found = cx.config.resolver.resolve(host, *port)?;
-                    found.sort_by_key(std::net::SocketAddr::is_ipv6);
-                    found.into_iter().map(Address::Tcp).collect()
-                }
-            };
-            let mut outcome = Err(io::Error::other("the name has no address"));
-            for address in &candidates {
-                outcome = cx.engine.bind(id, address, bind);
-                if !outcome.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::AddrNotAvailable) {
-                    break;
-                }
-            }
-            outcome
+            cx.bind_first(&endpoint, |cx, address| cx.engine.bind(id, address, bind))
         })
+    }
+
+    /// Binds the first address of `endpoint` that this machine has, trying IPv4 first.
+    pub(crate) fn bind_first<T>(
+        &mut self,
+        endpoint: &Endpoint,
+        mut bind: impl FnMut(&mut Self, &Address) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let mut found = match endpoint {
+            Endpoint::Address(address) => return bind(self, address),
+            Endpoint::Host(host, port) => self.config.resolver.resolve(host, *port)?,
+        };
+        found.sort_by_key(std::net::SocketAddr::is_ipv6);
+        let mut outcome = Err(io::Error::other("the name has no address"));
+        for address in found {
+            outcome = bind(self, &address.into());
+            if !outcome.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::AddrNotAvailable) {
+                break;
+            }
+        }
+        outcome
     }
 
     /// Accepts for the current handler on a socket that already listens, such as one inherited

@@ -73,7 +73,7 @@ impl Inbox {
 impl Loop {
     pub(crate) fn run_messages(&mut self) {
         if self.cx.inbox.mailbox.has_messages() {
-            self.last_work = self.cx.time;
+            self.note_work();
             let mut batch = std::mem::take(&mut self.cx.inbox.batch);
             self.cx.inbox.mailbox.receive(MESSAGES_PER_TURN, &mut batch);
             batch.drain(..).for_each(|message| message(self));

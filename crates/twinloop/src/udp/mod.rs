@@ -23,14 +23,14 @@ mod queue;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io::{self, ErrorKind, IoSliceMut};
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::rc::{Rc, Weak};
 use std::{array, fmt};
 
 use quinn_udp::{BATCH_SIZE, RecvMeta, UdpSocketState};
 
 use self::queue::{Route, SendQueue};
-use crate::{Cx, Endpoint, Error, FdWatch, Handler, Result, ToEndpoint, Trigger};
+use crate::{Cx, Error, FdWatch, Handler, Result, ToEndpoint, Trigger};
 
 /// Room for the largest datagram, or for the most that GRO joins. The odd size spreads the buffers
 /// over the cache's sets.
@@ -80,17 +80,10 @@ impl Udp {
         on_datagram: impl FnMut(&mut H, &mut Cx, Datagram<'_>) + 'static,
     ) -> Result<Self> {
         let endpoint = on.to_endpoint()?;
-        let socket = match &endpoint {
-            Endpoint::Host(host, port) => (&**host, *port).to_socket_addrs().and_then(|found| {
-                let mut found: Vec<_> = found.collect();
-                found.sort_by_key(SocketAddr::is_ipv6);
-                UdpSocket::bind(&found[..])
-            }),
-            Endpoint::Address(address) => match address.as_tcp() {
-                Some(address) => UdpSocket::bind(address),
-                None => Err(io::Error::new(ErrorKind::InvalidInput, "UDP needs an IP address")),
-            },
-        };
+        let socket = cx.bind_first(&endpoint, |_, address| match address.as_tcp() {
+            Some(address) => UdpSocket::bind(address),
+            None => Err(io::Error::new(ErrorKind::InvalidInput, "UDP needs an IP address")),
+        });
         let socket = socket.map_err(|cause| Error::Listen { endpoint, cause })?;
         Ok(Self::from_std(cx, socket, on_datagram)?)
     }

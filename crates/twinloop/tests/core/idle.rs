@@ -8,6 +8,7 @@ on_each_engine!(
     an_idle_loop_never_wakes,
     a_sleeping_loop_is_not_in_iowait,
     busy_polling_spins_after_an_event_and_then_sleeps,
+    busy_polling_rests_while_events_are_far_apart,
     a_silent_connection_is_closed_at_the_idle_timeout,
     traffic_either_way_puts_off_the_idle_timeout,
     a_connection_that_waits_for_the_loop_is_not_idle,
@@ -57,6 +58,17 @@ fn busy_polling_spins_after_an_event_and_then_sleeps(engine: EngineKind) {
     let mut rig = Rig::new(on(engine).busy_poll(ms(20)));
     let _client = rig.accept();
     rig.assert_sleeps();
+}
+
+fn busy_polling_rests_while_events_are_far_apart(engine: EngineKind) {
+    let mut rig = Rig::new(on(engine).busy_poll(ms(20)));
+    let (client, conn) = rig.accept();
+    let turns_after_an_event = |total| {
+        client.send("x");
+        rig.await_read(conn, total);
+        rig.spend(A_WHILE)
+    };
+    assert!((1..=8).map(turns_after_an_event).last() <= Some(2));
 }
 
 fn a_silent_connection_is_closed_at_the_idle_timeout(engine: EngineKind) {

@@ -8,6 +8,7 @@ mod control;
 mod dialling;
 mod engines;
 mod fairness;
+mod forwarding;
 mod groups;
 mod half_close;
 mod handles;

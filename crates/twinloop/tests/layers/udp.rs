@@ -133,7 +133,14 @@ fn a_taken_port_is_named(engine: EngineKind) {
     assert!(bound.unwrap_err().to_string().starts_with(&format!("cannot listen on {address}")));
 }
 
+fn a_name_goes_to_the_loops_resolver(engine: EngineKind) {
+    let resolver = |_: &str, port| Ok(vec![SocketAddr::from(([127, 0, 0, 2], port))]);
+    let mut lp = on(engine).resolver(resolver).build().unwrap();
+    assert_eq!(station(&mut lp, "localhost:0", false).1.ip().to_string(), "127.0.0.2");
+}
+
 on_each_engine!(
+    a_name_goes_to_the_loops_resolver,
     a_plain_socket_gets_each_datagram_back_as_it_was,
     boundaries_survive_batching_at_both_ends,
     truncation_is_reported,
