@@ -138,7 +138,7 @@ impl Loop {
     }
 
     fn next_deadline(&mut self) -> Time {
-        let timer = self.cx.next_timer();
+        let timer = self.cx.next_timer().min(self.cx.buffers.large.expire(self.cx.time));
         let drain = self.cx.drain_until.unwrap_or(Time::NEVER);
         timer.min(self.cx.watches.next_deadline()).min(self.cx.listeners.retry_at).min(drain)
     }

@@ -1,5 +1,6 @@
 //! The loop's buffer pool, which also counts the bytes that connections hold.
 
+mod large;
 mod loan;
 
 use std::collections::BTreeMap;
@@ -8,6 +9,7 @@ use std::mem;
 
 use bytes::Bytes;
 
+use self::large::Large;
 use self::loan::Loans;
 pub(crate) use self::loan::{Loan, MIN_WINDOW};
 
@@ -36,9 +38,14 @@ pub(crate) struct Buffers {
     /// How many queues hold each shared buffer, by its address and length.
     shared: BTreeMap<(usize, usize), usize>,
     loans: Loans,
+    pub large: Large,
 }
 
 impl Buffers {
+    pub fn new(budget: usize) -> Self {
+        Self { large: Large::new(budget), ..Self::default() }
+    }
+
     /// The capacity of all the buffers that are out, counting a shared one once.
     #[inline]
     pub fn in_use(&self) -> usize {
@@ -55,7 +62,8 @@ impl Buffers {
     /// An uncounted buffer for the engine, in place of one of its own that a window has kept.
     pub fn replacement(&mut self, capacity: usize) -> Vec<u8> {
         if mem::replace(&mut self.read_size, capacity) != capacity {
-            self.free_bytes -= self.free[CLASSES].drain(..).map(|old| old.capacity()).sum::<usize>();
+            self.free_bytes -=
+                self.free[CLASSES].drain(..).map(|old| old.capacity()).sum::<usize>();
         }
         self.fetch(capacity)
     }
@@ -91,6 +99,8 @@ impl Buffers {
             buffer.clear();
             self.free_bytes += capacity;
             self.free[class].push(buffer);
+        } else if capacity > LARGEST {
+            self.large.give(buffer);
         }
     }
 
@@ -104,15 +114,22 @@ impl Buffers {
 
     fn grow(&mut self, buffer: &mut Vec<u8>, more: usize) {
         let before = buffer.capacity();
-        if before > LARGEST {
-            // The allocator can move pages instead of bytes.
-            buffer.reserve(more);
-            self.in_use += buffer.capacity() - before;
-        } else {
-            let mut larger = self.take((buffer.len() + more).max(2 * before));
-            larger.extend_from_slice(buffer);
-            self.give(mem::replace(buffer, larger));
-        }
+        let wanted = (buffer.len() + more).max(2 * before);
+        let mut larger = match (wanted > LARGEST).then(|| self.large.take(wanted)).flatten() {
+            Some(warm) => {
+                self.adopt(&warm);
+                warm
+            }
+            None if before > LARGEST => {
+                // The allocator can move pages instead of bytes.
+                buffer.reserve(more);
+                self.in_use += buffer.capacity() - before;
+                return;
+            }
+            None => self.take(wanted),
+        };
+        larger.extend_from_slice(buffer);
+        self.give(mem::replace(buffer, larger));
     }
 
     pub fn share(&mut self, bytes: &Bytes) {

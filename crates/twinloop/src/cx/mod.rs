@@ -81,7 +81,7 @@ impl Cx {
     ) -> Self {
         Self {
             conns: Table::new(group.loop_serial(index)),
-            buffers: Buffers::default(),
+            buffers: Buffers::new(config.max_buffered),
             spare_batches: Spare::default(),
             spare_inputs: Spare::default(),
             dirty: Vec::new(),

@@ -12,6 +12,7 @@ on_each_engine!(
     every_handlers_hook_must_succeed,
     a_retry_sends_only_released_bytes,
     a_flush_does_not_wait_for_the_hook,
+    a_slow_hook_vouches_for_all_that_came_while_it_ran,
 );
 
 fn disk_full(_: &mut Cx) -> io::Result<()> {
@@ -111,4 +112,23 @@ fn a_flush_does_not_wait_for_the_hook(engine: EngineKind) {
     client.expect("now");
     assert_nothing_arrived(&client);
     rig.serve(|| client.expect("later"));
+}
+
+fn a_slow_hook_vouches_for_all_that_came_while_it_ran(engine: EngineKind) {
+    let mut rig = Rig::new(on(engine));
+    rig.on_data(echo);
+    // More than either engine reads in one wait.
+    let (clients, conns): (Vec<_>, Vec<_>) = (0..150).map(|_| rig.accept()).unzip();
+    let clients = Rc::new(clients);
+    let mut waiting = Some(clients.clone());
+    rig.before_sleep(move |_| {
+        if let Some(clients) = waiting.take() {
+            clients.iter().for_each(|client| client.send("?"));
+            std::thread::sleep(10 * A_WHILE);
+        }
+        Ok(())
+    });
+    rig.cx(|cx| cx.write(conns[0], "synced"));
+    rig.step();
+    assert_eq!(rig.lp.stats().reads, 150);
 }
