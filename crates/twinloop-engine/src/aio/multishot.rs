@@ -11,6 +11,7 @@ use std::time::Duration;
 use socket2::{Domain, Type};
 
 use super::Aio;
+use super::socket::State;
 use crate::{Address, Close, Engine, Event, Socket, SocketWR, Token, sys};
 
 const TRIAL: Token = Token(0);
@@ -24,12 +25,14 @@ impl Aio {
         sys::prepare_for_adoption(&ours)?;
         self.adopt(TRIAL, Socket::Os(ours), &Address::Unix("".into()))?;
         self.receives.multishot = true;
+        self.sockets.get_mut(TRIAL).into_iter().for_each(|slot| slot.state = State::SMALL_READS);
         self.set_reading(TRIAL, true);
         self.wait(Some(Duration::ZERO))?;
         sys::send(&peer, b"?")?;
         peer.shutdown(Shutdown::Write)?;
         self.wait(Some(Duration::ZERO))?;
 
+        // A cancellation is not submitted by now, so only the kernel's own report can pass.
         let mut ended = false;
         self.drain(|event| ended |= matches!(event, Event::InputEnded(_, Ok(()))));
         self.receives.multishot = ended;

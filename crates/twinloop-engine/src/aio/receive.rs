@@ -1,10 +1,11 @@
-//! Receiving, into buffers that the kernel picks. A socket that has input gets one read a turn. One
-//! that waits for it gets a multishot receive, where that works, which ends after a buffer's worth.
+//! Receiving, into buffers that the kernel picks. A receive is one read, except on a socket with
+//! small messages: there a multishot one saves arming a poll for each, and ends after a bufferful.
 
 use std::collections::VecDeque;
 use std::ptr;
 
 use io_uring::{cqueue, opcode, squeue};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::ring::{Completion, Op};
 use super::socket::{Slot, State, open};
@@ -13,6 +14,9 @@ use crate::{Event, Token};
 
 /// `IORING_RECVSEND_POLL_FIRST`: wait for input before trying to read.
 const POLL_FIRST: u16 = 1;
+
+/// After a read this large, arming a poll is a small part of the cost.
+const LARGE_READ: usize = 16 << 10;
 
 /// Sockets whose next receive starts with the next `enter`, by when a pause has had its say.
 #[derive(Default)]
@@ -32,21 +36,31 @@ impl Queues {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Expect {
+    Input,
+    /// No input yet, and no buffer to spare in this turn. A multishot receive would fail, as it
+    /// asks for a buffer before it looks for input.
+    NoBuffer,
+    Nothing,
+}
+
 impl Aio {
     /// Starts the queued receives, and tells whether some had to stay behind.
     pub(super) fn arm_receives(&mut self) -> bool {
         self.buffers.replenish();
+        let scarce = self.receives.with_input.len() >= self.buffers.available();
         for _ in 0..self.buffers.available() {
             let Some(id) = self.receives.with_input.pop_front() else { break };
-            self.start_receive(id, true);
+            self.start_receive(id, Expect::Input);
         }
         while let Some(id) = self.receives.drained.pop_front() {
-            self.start_receive(id, false);
+            self.start_receive(id, if scarce { Expect::NoBuffer } else { Expect::Nothing });
         }
         !self.receives.with_input.is_empty()
     }
 
-    fn start_receive(&mut self, id: Token, has_input: bool) {
+    fn start_receive(&mut self, id: Token, expect: Expect) {
         // The token may have been closed, or even reused, since it was queued.
         let Some(slot) = open(&mut self.sockets, id) else { return };
         let due = slot.state.contains(State::QUEUED | State::READING);
@@ -54,13 +68,15 @@ impl Aio {
         if due {
             debug_assert!(!slot.state.contains(State::RECEIVING));
             slot.state.insert(State::RECEIVING);
-            let entry = if self.receives.multishot && !has_input {
+            let small = slot.state.contains(State::SMALL_READS);
+            let entry = if self.receives.multishot && expect == Expect::Nothing && small {
+                slot.state.insert(State::UNCHECKED);
                 let budget = self.buffers.size() as u32;
                 opcode::RecvMulti::new(slot.fd(), buffers::GROUP).total_len(budget).build()
             } else {
-                let receive = opcode::Recv::new(slot.fd(), ptr::null_mut(), 0);
-                let hint = if has_input { 0 } else { POLL_FIRST };
-                receive.ioprio(hint).buf_group(buffers::GROUP).build()
+                let hint = if expect == Expect::Input { 0 } else { POLL_FIRST };
+                let receive = opcode::Recv::new(slot.fd(), ptr::null_mut(), 0).ioprio(hint);
+                receive.buf_group(buffers::GROUP).build()
             };
             // SAFETY: the buffer comes from the buffer ring, which outlives every receive, and
             // RECEIVING keeps the descriptor open.
@@ -85,12 +101,23 @@ impl Aio {
             }
             None => None,
         };
+        let slot = open(&mut self.sockets, id)?;
         if goes_on {
+            if slot.state.contains(State::UNCHECKED) {
+                slot.state.remove(State::UNCHECKED);
+                // Data and a hang-up that both come while the kernel arms its poll are one wake-up,
+                // which the data uses. The next receive finds the end.
+                if has_hung_up(slot) {
+                    self.ring.cancel(Op::Receive, id);
+                }
+            }
             return data;
         }
-        let slot = open(&mut self.sockets, id)?;
         let has_input = match -done.result {
-            ..0 => cqueue::sock_nonempty(done.flags),
+            ..0 => {
+                slot.state.set(State::SMALL_READS, len < LARGE_READ);
+                cqueue::sock_nonempty(done.flags)
+            }
             libc::ENOBUFS => true,
             libc::ECANCELED | libc::EAGAIN | libc::EINTR => false,
             _ => {
@@ -105,4 +132,8 @@ impl Aio {
         }
         data
     }
+}
+
+fn has_hung_up(slot: &Slot) -> bool {
+    poll(&mut [PollFd::new(&slot.socket, PollFlags::RDHUP)], Some(&Timespec::default())) != Ok(0)
 }

@@ -10,7 +10,9 @@ use crate::Cx;
 impl Conn {
     /// About how many bytes closing it would free.
     fn holding(&self) -> usize {
-        let output = if self.is(State::FAILED) { 0 } else { self.backlog_in_memory() };
+        let front = if self.released > 0 || self.is(State::SENDING) { self.front_kib } else { 0 };
+        let queued = self.backlog_in_memory().max((front as usize) << 10);
+        let output = if self.is(State::FAILED) { 0 } else { queued };
         output + self.input.as_ref().map_or(0, |kept| kept.capacity())
     }
 }

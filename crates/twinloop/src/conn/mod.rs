@@ -153,6 +153,8 @@ pub(crate) struct Conn {
     /// Bytes written and not handed to the kernel, and how many of them the hook has released.
     pub backlog: usize,
     pub released: usize,
+    /// The size in KiB of the buffer that was last sent from. It is held until its last byte has gone.
+    pub front_kib: u32,
     pub input: Option<Box<Kept>>,
     /// The guards on it, and how many of the connections that it feeds are congested.
     pub pauses: u32,
@@ -191,6 +193,7 @@ impl Conn {
             output: None,
             backlog: 0,
             released: 0,
+            front_kib: 0,
             input: None,
             pauses: 0,
             holds: 0,

@@ -98,7 +98,10 @@ impl Cx {
     #[inline]
     pub(super) fn start_send(&mut self, id: ConnId, mut batch: Box<Batch>, len: usize) {
         batch.limit = len.min(SEND_BYTES_PER_TURN);
-        self.conns[id.slot].raise(State::SENDING);
+        let front = Queue { batch: &mut batch, buffers: &mut self.buffers }.front_capacity();
+        let conn = &mut self.conns[id.slot];
+        conn.front_kib = (front >> 10) as u32;
+        conn.raise(State::SENDING);
         self.stats.sends += 1;
         self.sending.push(id);
         self.engine.send(id.slot, batch);

@@ -100,6 +100,17 @@ impl<'a> Queue<'a> {
         }
     }
 
+    /// The memory that the next byte to be sent keeps in use.
+    #[inline]
+    pub fn front_capacity(&self) -> usize {
+        match self.batch.parts.front() {
+            None => self.batch.tail.capacity(),
+            Some(Part::Owned(buffer)) => buffer.capacity(),
+            Some(Part::Window(loan, _)) => loan.capacity(),
+            Some(shared) => shared.len(),
+        }
+    }
+
     /// Forgets `len` bytes that the kernel has taken, and tells whether the queue is now empty.
     #[inline]
     pub fn advance(&mut self, len: usize) -> bool {

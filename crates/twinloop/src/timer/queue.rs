@@ -9,7 +9,8 @@ use slab::Slab;
 use super::Time;
 
 /// Names one entry. Its serial number is the high half, so that entries with one deadline fall due
-/// in the order they were made, and a key outlives its entry harmlessly.
+/// in the order they were made. A stale key names nothing, unless its place and its number, which
+/// comes round after 2^32 entries, are both in use again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct TimerKey(u64);
 
@@ -56,7 +57,7 @@ impl<T> TimerQueue<T> {
     pub fn add(&mut self, value: T) -> TimerKey {
         self.serial = self.serial.checked_add(1).unwrap_or(NonZeroU32::MIN);
         if self.serial.get() << 1 == 2 {
-            // Twice in each round of the serial numbers, so no stale key sees its own come again.
+            // Twice in each round of the serial numbers, so that stale keys do not wait for theirs.
             self.purge();
         }
         let index = self.entries.insert((self.serial, value)) as u64;

@@ -10,6 +10,7 @@ on_each_engine!(
     a_small_part_does_not_keep_a_large_buffer,
     any_mix_of_forwarded_and_other_bytes_arrives_in_order,
     forwarded_reads_count_towards_the_budget,
+    a_few_bytes_that_keep_a_large_buffer_rank_as_that_buffer,
 );
 
 /// Has `send` called with a message of `len` bytes and 20 receivers that read nothing meanwhile.
@@ -102,4 +103,19 @@ fn forwarded_reads_count_towards_the_budget(engine: EngineKind) {
     rig.expect_ending(to, CloseReason::MemoryLimit);
     assert!(most.get() <= 2 * MIB + 128 * KIB);
     rig.until(|rig| rig.lp.stats().buffered == 0);
+}
+
+fn a_few_bytes_that_keep_a_large_buffer_rank_as_that_buffer(engine: EngineKind) {
+    let mut rig = Rig::new(narrow(engine).max_buffered(20 * MIB));
+    rig.on_data(|cx, conn, input| _ = input.take(7 * MIB).map(|message| cx.write(conn, message)));
+    let ((hoarder, hoard), others) = (rig.accept(), [(); 6].map(|()| rig.accept()));
+    rig.serve(|| {
+        hoarder.send(noise(7 * MIB));
+        hoarder.expect(noise(6 * MIB));
+    });
+    for (_, conn) in &others {
+        rig.cx(|cx| cx.write(*conn, vec![0; 3 * MIB]));
+    }
+    assert!(rig.cx(|cx| others.iter().all(|(_, conn)| cx.is_open(*conn))));
+    rig.expect_ending(hoard, CloseReason::MemoryLimit);
 }
