@@ -25,7 +25,9 @@ const WARM_UP_SLICES: u32 = 2;
 #[derive(Clone, Copy, Serialize)]
 pub struct Rules {
     pub cores: Cores,
-    /// No round starts after this long.
+    /// How many times every server is started afresh.
+    pub heats: usize,
+    /// No round of a heat starts after this long.
     pub seconds: f64,
     pub slice_ms: u64,
     pub count_syscalls: bool,
@@ -117,6 +119,44 @@ impl Runner {
     }
 }
 
+/// Who plays when.
+struct Schedule {
+    /// Whether each round starts its servers afresh.
+    fresh: bool,
+    slice: Duration,
+    round: usize,
+    rng: fastrand::Rng,
+}
+
+impl Schedule {
+    /// Plays rounds on new servers for `seconds`, and tells `reach` what share of them has passed.
+    fn hold_heat(&mut self, runners: &mut [Runner], seconds: f64, reach: impl Fn(f64)) {
+        runners.iter_mut().for_each(|runner| runner.trial = None);
+        let warm_up = Timing::with_window(self.slice * WARM_UP_SLICES);
+        for runner in runners.iter_mut().filter(|_| !self.fresh) {
+            runner.attempt(|trial| trial.measure(warm_up));
+        }
+        let start = Instant::now();
+        let share = || start.elapsed().as_secs_f64() / seconds;
+        let mut order: Vec<_> = (0..runners.len()).collect();
+        while share() < 1.0 && runners.iter().any(|runner| runner.setup.is_some()) {
+            // One whose single burst outlasts many slices sits out rounds, or it would take most
+            // of the time.
+            let allowance = 2 * runners[0].spent.max(self.slice * self.round as u32);
+            self.rng.shuffle(&mut order);
+            for &index in &order {
+                let runner = &mut runners[index];
+                if runner.spent <= allowance {
+                    runner.play(self.round, Timing::with_window(self.slice));
+                }
+                runner.trial.take_if(|_| self.fresh);
+                reach(share().min(1.0));
+            }
+            self.round += 1;
+        }
+    }
+}
+
 impl Contest {
     /// Measures `contenders`, the reference first.
     pub fn hold(
@@ -135,33 +175,11 @@ impl Contest {
         // Memory is measured as connections open, which takes a fresh server each time.
         let fresh = workload.metric == Metric::Memory;
         let slice = if fresh { IDLE_WINDOW } else { Duration::from_millis(rules.slice_ms) };
-        let warm_up = Timing::with_window(slice * WARM_UP_SLICES);
-        for runner in runners.iter_mut().filter(|_| !fresh) {
-            runner.attempt(|trial| trial.measure(warm_up));
+        let mut schedule = Schedule { fresh, slice, round: 0, rng: fastrand::Rng::with_seed(0) };
+        for heat in 0..rules.heats {
+            let reach = |share: f64| progress.reach((heat as f64 + share) / rules.heats as f64);
+            schedule.hold_heat(&mut runners, rules.seconds, reach);
         }
-
-        let start = Instant::now();
-        let share = || start.elapsed().as_secs_f64() / rules.seconds;
-        let mut order: Vec<_> = (0..runners.len()).collect();
-        let mut rng = fastrand::Rng::with_seed(0);
-        for round in 0.. {
-            // One whose single burst outlasts many slices sits out rounds, or it would take most
-            // of the time.
-            let allowance = 2 * runners[0].spent.max(slice * round as u32);
-            rng.shuffle(&mut order);
-            for &index in &order {
-                let runner = &mut runners[index];
-                if runner.spent <= allowance {
-                    runner.play(round, Timing::with_window(slice));
-                }
-                runner.trial.take_if(|_| fresh);
-                progress.reach(share());
-            }
-            if share() >= 1.0 || runners.iter().all(|runner| runner.setup.is_none()) {
-                break;
-            }
-        }
-
         for runner in runners.iter_mut().filter(|_| rules.count_syscalls && !fresh) {
             runner.entry.syscalls_per_op =
                 runner.attempt(|trial| trial.syscalls_per_op(Timing::with_window(SYSCALL_WINDOW)));

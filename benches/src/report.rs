@@ -7,7 +7,8 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use crate::chart;
-use crate::contest::{Contest, Rules};
+use crate::contender::Side;
+use crate::contest::{Contest, Rules, Status};
 use crate::sweep::Series;
 
 #[derive(Serialize)]
@@ -20,10 +21,12 @@ pub struct Report {
 }
 
 impl Report {
-    /// Fails if any contender did.
+    /// Fails if a row of ours did. A peer's failure is a result, and stands in its table.
     pub fn verdict(&self) -> Result<()> {
         let points = self.sweep.iter().flat_map(|series| &series.points);
-        let failed = self.workloads.iter().chain(points).flat_map(Contest::failures).count();
+        let entries = self.workloads.iter().chain(points).flat_map(|contest| &contest.entries);
+        let ours = entries.filter(|entry| entry.side != Side::Peer);
+        let failed = ours.filter(|entry| matches!(entry.status, Status::Failed(_))).count();
         ensure!(failed == 0, "{failed} row(s) failed; the reasons are under their tables");
         Ok(())
     }

@@ -29,7 +29,10 @@ pub struct Compare {
     /// Take ratios against the contender of this name, in workloads that have one.
     #[arg(long, value_name = "NAME")]
     reference: Option<String>,
-    /// How long each contest's rounds go on [default: 10, or 2.5 in a sweep].
+    /// How many times each contest starts its servers afresh. Their rounds are pooled.
+    #[arg(long, value_parser = count(100), default_value_t = 1)]
+    heats: usize,
+    /// How long each heat's rounds go on [default: 10, or 2.5 in a sweep].
     #[arg(long, value_parser = seconds)]
     seconds: Option<f64>,
     /// How many milliseconds a contender is measured for in each round.
@@ -57,8 +60,8 @@ impl Compare {
         let mut report = Report { host, rules, workloads: Vec::new(), sweep: Vec::new() };
         // Saving early finds a bad path at once; saving often keeps an interrupted run's results.
         self.outputs.save(&report)?;
-        let Rules { seconds, slice_ms, .. } = rules;
-        println!("{}; {seconds} s a contest, in slices of {slice_ms} ms", report.host);
+        let Rules { heats, seconds, slice_ms, .. } = rules;
+        println!("{}; {heats} x {seconds} s a contest, in slices of {slice_ms} ms", report.host);
         println!("± is a median's 95% confidence; `vs` is the ratio to the fastest peer\n");
         if self.sweep.is_some() {
             self.run_sweep(&workloads, &mut report)?;
@@ -144,6 +147,7 @@ impl Compare {
         };
         Ok(Rules {
             cores: Cores::claim()?,
+            heats: self.heats,
             seconds: self.seconds.unwrap_or(seconds),
             slice_ms: self.slice as u64,
             count_syscalls: !self.no_syscalls && !self.quick && self.sweep.is_none() && can_count(),

@@ -30,6 +30,7 @@ const BULK_ECHOES: &[C] = &[
     C::peer("tokio", TOKIO, "echo --buffer=131072"),
     C::peer("compio", COMPIO, "echo --buffer=131072"),
     C::peer("monoio", MONOIO, "echo --buffer=131072"),
+    C::peer("ringline", RINGLINE, "echo --buffers=64 --buffer=65536"),
     C::peer("ringline-direct", RINGLINE, "echo-direct --buffers=32 --buffer=65536"),
     NIO_ECHO,
     AIO_ECHO,

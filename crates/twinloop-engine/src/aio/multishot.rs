@@ -25,7 +25,7 @@ impl Aio {
         sys::prepare_for_adoption(&ours)?;
         self.adopt(TRIAL, Socket::Os(ours), &Address::Unix("".into()))?;
         self.receives.multishot = true;
-        self.sockets.get_mut(TRIAL).into_iter().for_each(|slot| slot.state = State::SMALL_READS);
+        self.sockets.get_mut(TRIAL).into_iter().for_each(|slot| slot.state = State::HAS_READ);
         self.set_reading(TRIAL, true);
         self.wait(Some(Duration::ZERO))?;
         sys::send(&peer, b"?")?;

@@ -1,5 +1,6 @@
-//! Receiving, into buffers that the kernel picks. A receive is one read, except on a socket with
-//! small messages: there a multishot one saves arming a poll for each, and ends after a bufferful.
+//! Receiving, into buffers that the kernel picks. A socket that has input gets one read a turn. One
+//! that waits for more gets a multishot receive, which saves arming a poll for each message and ends
+//! after a bufferful.
 
 use std::collections::VecDeque;
 use std::ptr;
@@ -14,9 +15,6 @@ use crate::{Event, Token};
 
 /// `IORING_RECVSEND_POLL_FIRST`: wait for input before trying to read.
 const POLL_FIRST: u16 = 1;
-
-/// After a read this large, arming a poll is a small part of the cost.
-const LARGE_READ: usize = 16 << 10;
 
 /// Sockets whose next receive starts with the next `enter`, by when a pause has had its say.
 #[derive(Default)]
@@ -68,8 +66,9 @@ impl Aio {
         if due {
             debug_assert!(!slot.state.contains(State::RECEIVING));
             slot.state.insert(State::RECEIVING);
-            let small = slot.state.contains(State::SMALL_READS);
-            let entry = if self.receives.multishot && expect == Expect::Nothing && small {
+            // A connection with a single request is spared the check that a multishot one needs.
+            let lasts = self.receives.multishot && slot.state.contains(State::HAS_READ);
+            let entry = if lasts && expect == Expect::Nothing {
                 slot.state.insert(State::UNCHECKED);
                 let budget = self.buffers.size() as u32;
                 opcode::RecvMulti::new(slot.fd(), buffers::GROUP).total_len(budget).build()
@@ -115,7 +114,7 @@ impl Aio {
         }
         let has_input = match -done.result {
             ..0 => {
-                slot.state.set(State::SMALL_READS, len < LARGE_READ);
+                slot.state.insert(State::HAS_READ);
                 cqueue::sock_nonempty(done.flags)
             }
             libc::ENOBUFS => true,

@@ -30,8 +30,7 @@ bitflags::bitflags! {
         const IN_SIDE = 1 << 7;
         const WATCH_WRITE = 1 << 8;
         const CLOSING = 1 << 9;
-        /// Its last read was small.
-        const SMALL_READS = 1 << 10;
+        const HAS_READ = 1 << 10;
         /// Its multishot receive has not been checked for a missed hang-up.
         const UNCHECKED = 1 << 11;
     }

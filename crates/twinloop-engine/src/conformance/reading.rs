@@ -56,7 +56,7 @@ pub fn the_end_follows_the_data_and_leaves_writing_open(rig: &mut Rig) {
 pub fn an_end_that_comes_with_data_reaches_a_waiting_read(rig: &mut Rig) {
     for how in [Close::Graceful, Close::Reset].repeat(3) {
         let (a, b) = rig.pair();
-        // An engine may read in another way once it has seen a small message.
+        // An engine may read in another way after the first message.
         rig.send(a, b"hello");
         rig.expect(b, b"hello");
         rig.turn(Duration::ZERO);
