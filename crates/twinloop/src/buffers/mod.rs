@@ -18,6 +18,9 @@ const SMALLEST: usize = 256;
 const LARGEST: usize = 4 << 20;
 const CLASSES: usize = (LARGEST / SMALLEST).ilog2() as usize + 1;
 
+/// A small buffer that fills up goes straight to this size, as a pipeline's replies soon would.
+const SECOND: usize = 4 << 10;
+
 /// Output that need not be contiguous is kept in pieces of this size.
 pub(crate) const PIECE: usize = 128 << 10;
 
@@ -114,7 +117,7 @@ impl Buffers {
 
     fn grow(&mut self, buffer: &mut Vec<u8>, more: usize) {
         let before = buffer.capacity();
-        let wanted = (buffer.len() + more).max(2 * before);
+        let wanted = (buffer.len() + more).max(2 * before).max(SECOND.min(16 * before));
         let mut larger = match (wanted > LARGEST).then(|| self.large.take(wanted)).flatten() {
             Some(warm) => {
                 self.adopt(&warm);
