@@ -117,7 +117,7 @@ impl Buffers {
 
     fn grow(&mut self, buffer: &mut Vec<u8>, more: usize) {
         let before = buffer.capacity();
-        let wanted = (buffer.len() + more).max(2 * before).max(SECOND.min(16 * before));
+        let wanted = (buffer.len() + more).max(2 * before).max(if before > 0 { SECOND } else { 0 });
         let mut larger = match (wanted > LARGEST).then(|| self.large.take(wanted)).flatten() {
             Some(warm) => {
                 self.adopt(&warm);

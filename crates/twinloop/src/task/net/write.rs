@@ -17,7 +17,7 @@ const MAX_WRITE: usize = 256 << 10;
 
 /// The writing half of a [`Stream`](super::Stream). Dropping it sends what was written, then FIN.
 ///
-/// A write copies into the connection's queue, which the loop sends at the end of the turn, so it
+/// A write goes into the connection's queue, which the loop sends at the end of the turn, so it
 /// needs neither a `BufWriter` nor a `flush`. It waits while the queue is above the high
 /// [watermark](crate::Limits::watermarks). `flush` and `shutdown` wait until the kernel has every
 /// byte, which takes at least a turn.
