@@ -109,6 +109,8 @@ fn a_few_bytes_that_keep_a_large_buffer_rank_as_that_buffer(engine: EngineKind) 
     let mut rig = Rig::new(narrow(engine).max_buffered(20 * MIB));
     rig.on_data(|cx, conn, input| _ = input.take(7 * MIB).map(|message| cx.write(conn, message)));
     let ((hoarder, hoard), others) = (rig.accept(), [(); 6].map(|()| rig.accept()));
+    // Left to grow, the kernel's buffer could take all that is not read.
+    hoarder.0.set_recv_buffer_size(64 * KIB).unwrap();
     rig.serve(|| {
         hoarder.send(noise(7 * MIB));
         hoarder.expect(noise(6 * MIB));
