@@ -6,12 +6,12 @@ use std::collections::VecDeque;
 use std::ptr;
 
 use io_uring::{cqueue, opcode, squeue};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::PollFlags;
 
 use super::ring::{Completion, Op};
 use super::socket::{Slot, State, open};
 use super::{Aio, buffers};
-use crate::{Event, Token};
+use crate::{Event, Token, sys};
 
 /// `IORING_RECVSEND_POLL_FIRST`: wait for input before trying to read.
 const POLL_FIRST: u16 = 1;
@@ -106,7 +106,7 @@ impl Aio {
                 slot.state.remove(State::UNCHECKED);
                 // Data and a hang-up that both come while the kernel arms its poll are one wake-up,
                 // which the data uses. The next receive finds the end.
-                if has_hung_up(slot) {
+                if sys::may_have(&slot.socket, PollFlags::RDHUP) {
                     self.ring.cancel(Op::Receive, id);
                 }
             }
@@ -131,8 +131,4 @@ impl Aio {
         }
         data
     }
-}
-
-fn has_hung_up(slot: &Slot) -> bool {
-    poll(&mut [PollFd::new(&slot.socket, PollFlags::RDHUP)], Some(&Timespec::default())) != Ok(0)
 }

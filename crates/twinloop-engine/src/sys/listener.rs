@@ -89,11 +89,7 @@ impl OsListener {
     /// none, for which Linux makes and frees a whole socket.
     pub(crate) fn may_have_clients(&self) -> bool {
         #[cfg(target_os = "linux")]
-        {
-            use rustix::event::{PollFd, PollFlags, Timespec, poll};
-            poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], Some(&Timespec::default()))
-                != Ok(0)
-        }
+        return super::may_have(&self.socket, rustix::event::PollFlags::IN);
         #[cfg(not(target_os = "linux"))]
         true
     }

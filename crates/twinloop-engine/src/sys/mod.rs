@@ -29,6 +29,8 @@ pub use self::activation::activated_sockets;
 pub use self::elsewhere::{Cores, Pipe, send_file, set_read_threshold};
 pub use self::fragments::allow_fragments;
 #[cfg(target_os = "linux")]
+pub(crate) use self::linux::may_have;
+#[cfg(target_os = "linux")]
 pub use self::linux::{Cores, Pipe, send_file, set_read_threshold};
 pub use self::listener::OsListener;
 pub(crate) use self::socket::*;

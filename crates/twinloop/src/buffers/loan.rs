@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use twinloop_engine::Part;
 
-use super::Buffers;
+use super::{Buffers, Spare};
 
 /// A shorter write is copied: that costs less than the exchange of buffers.
 pub(crate) const MIN_WINDOW: usize = 16 << 10;
@@ -18,14 +18,13 @@ pub(crate) type Loan = Arc<Vec<u8>>;
 #[derive(Default)]
 pub(super) struct Loans {
     current: Option<Loan>,
-    /// Empty, and kept so that a loan allocates nothing.
-    shells: Vec<Loan>,
+    shells: Spare<Loan>,
 }
 
 impl Buffers {
     /// Lets writes refer to a buffer until [`end_loan`](Self::end_loan) or the next loan.
     pub fn lend(&mut self, buffer: Vec<u8>) -> Loan {
-        let mut loan = self.loans.shells.pop().unwrap_or_default();
+        let mut loan = self.loans.shells.take();
         *Arc::get_mut(&mut loan).expect("a shell has no other holder") = buffer;
         self.loans.current = Some(loan.clone());
         loan
@@ -41,9 +40,7 @@ impl Buffers {
     /// Takes the buffer from its last holder.
     pub fn reclaim(&mut self, mut loan: Loan) -> Result<Vec<u8>, Loan> {
         let Some(buffer) = Arc::get_mut(&mut loan).map(std::mem::take) else { return Err(loan) };
-        if self.loans.shells.len() < super::MAX_SPARE_BOXES {
-            self.loans.shells.push(loan);
-        }
+        self.loans.shells.give(loan);
         Ok(buffer)
     }
 

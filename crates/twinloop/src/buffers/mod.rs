@@ -159,20 +159,15 @@ fn identity(bytes: &Bytes) -> (usize, usize) {
 }
 
 /// Empty boxes kept for reuse, so that a message allocates nothing.
-pub(crate) struct Spare<T>(Vec<Box<T>>);
-
-impl<T> Default for Spare<T> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
+#[derive(Default)]
+pub(crate) struct Spare<T>(Vec<T>);
 
 impl<T: Default> Spare<T> {
-    pub fn take(&mut self) -> Box<T> {
+    pub fn take(&mut self) -> T {
         self.0.pop().unwrap_or_default()
     }
 
-    pub fn give(&mut self, empty: Box<T>) {
+    pub fn give(&mut self, empty: T) {
         if self.0.len() < MAX_SPARE_BOXES {
             self.0.push(empty);
         }

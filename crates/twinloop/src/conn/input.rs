@@ -101,10 +101,7 @@ impl<'a> Input<'a> {
     pub fn take_until(&mut self, delimiter: u8) -> Option<&'a [u8]> {
         let from = if self.progress.delimiter == delimiter { self.progress.searched } else { 0 };
         if let Some(at) = memchr::memchr(delimiter, &self.rest[from..]) {
-            let (taken, rest) = self.rest.split_at(from + at + 1);
-            self.progress.need = self.progress.need.saturating_sub(taken.len());
-            (self.rest, self.progress.searched) = (rest, 0);
-            return Some(taken);
+            return Some(self.consume(from + at + 1));
         }
         let searched = self.rest.len();
         let need = if searched == 0 { 0 } else { searched + 1 };

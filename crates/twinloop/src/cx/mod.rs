@@ -33,8 +33,8 @@ pub struct Cx {
     pub(crate) engine: Box<dyn Engine>,
     pub(crate) conns: Table,
     pub(crate) buffers: Buffers,
-    pub(crate) spare_batches: Spare<Batch>,
-    pub(crate) spare_inputs: Spare<Kept>,
+    pub(crate) spare_batches: Spare<Box<Batch>>,
+    pub(crate) spare_inputs: Spare<Box<Kept>>,
     /// Connections with output for the next hook to release, and for the present one.
     pub(crate) dirty: Vec<ConnId>,
     pub(crate) sealed: Vec<ConnId>,

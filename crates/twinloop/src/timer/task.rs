@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::mem;
 
-use crate::{Cx, Handler, Key, Loop, handler};
+use crate::{Cx, Handler, Key, Loop};
 
 /// The box of a cancelled task, for the next one of the same type.
 pub(crate) type Husk = Box<dyn Any>;
@@ -47,7 +47,7 @@ pub(super) fn once<H: Handler>(
     run: impl FnOnce(&mut H, &mut Cx) + 'static,
     husk: Option<Husk>,
 ) -> Box<dyn Task> {
-    refill(husk, Once(move |lp: &mut Loop| enter(lp, key, run)))
+    refill(husk, Once(move |lp: &mut Loop| lp.with(key, run)))
 }
 
 #[inline]
@@ -62,9 +62,5 @@ pub(super) fn every<H: Handler>(
     period: u64,
     mut run: impl FnMut(&mut H, &mut Cx) + 'static,
 ) -> Box<dyn Task> {
-    Box::new(Every(move |lp: &mut Loop| enter(lp, key, &mut run), period))
-}
-
-fn enter<H: Handler>(lp: &mut Loop, key: Key<H>, run: impl FnOnce(&mut H, &mut Cx)) {
-    lp.enter(key.id, |handler, cx| run(handler::downcast(handler), cx));
+    Box::new(Every(move |lp: &mut Loop| lp.with(key, &mut run), period))
 }
