@@ -7,18 +7,24 @@ use crate::support::*;
 
 /// Each lone urgent byte wakes a read for nothing, and enough of them can make a ring block in one.
 fn peers_that_send_only_urgent_bytes_cannot_take_the_read_buffers(engine: EngineKind) {
-    let mut rig =
-        Rig::new(on(engine).engine_options(EngineOptions::new().read_buffers(2, 4 * KIB)));
-    rig.on_data(|cx, conn, input| {
-        _ = input.consume_all().ends_with(b"\n") && cx.write(conn, "ping\n")
-    });
-    let (pests, (neighbour, _)) = ([(); 3].map(|()| rig.accept().0), rig.accept());
-    for _ in 0..300 {
-        pests.iter().for_each(|pest| _ = pest.0.send_out_of_band(b"!").unwrap());
-        (0..3).for_each(|_| rig.step());
+    // An engine may read in another way after the first message.
+    for spoke_first in [false, true] {
+        let mut rig =
+            Rig::new(on(engine).engine_options(EngineOptions::new().read_buffers(2, 4 * KIB)));
+        rig.on_data(|cx, conn, input| {
+            _ = input.consume_all().ends_with(b"\n") && cx.write(conn, "ping\n")
+        });
+        let (pests, (neighbour, _)) = ([(); 3].map(|()| rig.accept().0), rig.accept());
+        if spoke_first {
+            rig.serve(|| pests.iter().for_each(ping));
+        }
+        for _ in 0..300 {
+            pests.iter().for_each(|pest| _ = pest.0.send_out_of_band(b"!").unwrap());
+            (0..3).for_each(|_| rig.step());
+        }
+        rig.serve(|| ping(&neighbour));
+        rig.assert_sleeps();
     }
-    rig.serve(|| ping(&neighbour));
-    rig.assert_sleeps();
 }
 
 on_each_engine!(
