@@ -90,15 +90,20 @@ pub fn served(address: &Address) -> Stream {
     client
 }
 
-/// Sends `len` bytes to an echo server while checking what comes back.
-pub fn echo_in_bulk(client: &Stream, seed: u64, len: usize) {
+/// Sends `len` bytes and FIN one way, and checks what comes out.
+pub fn pour(from: &Stream, to: &Stream, seed: u64, len: usize) {
     thread::scope(|scope| {
         scope.spawn(|| {
-            client.send(Pattern::new(seed).next_bytes(len));
-            client.half_close();
+            from.send(Pattern::new(seed).next_bytes(len));
+            from.half_close();
         });
-        assert_eq!(Pattern::new(seed).check_to_end(client), len as u64);
+        assert_eq!(Pattern::new(seed).check_to_end(to), len as u64);
     });
+}
+
+/// Sends `len` bytes to an echo server while checking what comes back.
+pub fn echo_in_bulk(client: &Stream, seed: u64, len: usize) {
+    pour(client, client, seed, len);
 }
 
 #[track_caller]

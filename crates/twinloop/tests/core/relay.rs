@@ -18,17 +18,6 @@ fn pass(from: &Stream, to: &Stream) {
     to.expect("ping");
 }
 
-/// Sends `len` bytes and FIN one way, and checks what comes out.
-fn pour(from: &Stream, to: &Stream, seed: u64, len: usize) {
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            from.send(Pattern::new(seed).next_bytes(len));
-            from.half_close();
-        });
-        assert_eq!(Pattern::new(seed).check_to_end(to), len as u64);
-    });
-}
-
 /// Writes until the kernel has taken nothing for a while, and returns how much it took.
 fn fill(client: &Stream) -> usize {
     client.0.set_write_timeout(Some(A_WHILE * 3)).unwrap();
