@@ -99,11 +99,20 @@ impl<C> Watches<C> {
         self.table.values().all(|watch| watch.as_ref().is_some_and(|watch| watch.in_background))
     }
 
+    /// A ticket of another loop's names nothing.
+    fn get_mut(&mut self, ticket: &Rc<Ticket>) -> Option<&mut Watch<C>> {
+        let watch = self.table.get_mut(&ticket.token)?.as_mut();
+        watch.filter(|watch| watch.ticket.as_ptr() == Rc::as_ptr(ticket))
+    }
+
+    pub fn arm_drained(&mut self, env: &mut Env, ticket: &Rc<Ticket>) {
+        if self.get_mut(ticket).is_some() {
+            env.engine.watch_drained(ticket.token);
+        }
+    }
+
     pub fn arm(&mut self, env: &mut Env, ticket: &Rc<Ticket>, trigger: Trigger) {
-        let watch = self.table.get_mut(&ticket.token).and_then(Option::as_mut);
-        let Some(watch) = watch.filter(|watch| watch.ticket.as_ptr() == Rc::as_ptr(ticket)) else {
-            return;
-        };
+        let Some(watch) = self.get_mut(ticket) else { return };
         match trigger {
             Trigger::Readable => env.engine.watch(ticket.token, Interest::Read),
             Trigger::Writable => env.engine.watch(ticket.token, Interest::Write),

@@ -161,6 +161,12 @@ pub trait SocketWR {
     /// system calls made on [`os_socket`](Self::os_socket). The event may be spurious.
     fn watch(&mut self, id: Token, interest: Interest);
 
+    /// Like [`watch`](Self::watch) for input, when a read since the last [`wait`](Engine::wait) has
+    /// found no more. An engine that hears of each arrival need not ask the kernel then.
+    fn watch_drained(&mut self, id: Token) {
+        self.watch(id, Interest::Read);
+    }
+
     /// Closes the socket. A batch in flight comes back, and then [`Event::Closed`].
     fn close(&mut self, id: Token, how: Close);
 

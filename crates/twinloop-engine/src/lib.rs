@@ -19,7 +19,10 @@ pub mod file;
 mod listeners;
 #[cfg(feature = "nio")]
 mod nio;
+#[doc(hidden)]
+pub mod once;
 mod options;
+mod read_queue;
 mod select;
 #[cfg(feature = "sim")]
 pub mod sim;

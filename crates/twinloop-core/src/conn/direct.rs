@@ -124,6 +124,9 @@ impl Conns {
     /// Waits for more, unless the handler has read so little that the engine had better.
     pub fn end_direct_round(&mut self, env: &mut Env, slot: Slot) {
         match self.table[slot].reader() {
+            Reader::Handler { taken: LEAST_PER_ROUND.., drained: true } => {
+                env.engine.watch_drained(slot)
+            }
             Reader::Handler { taken: LEAST_PER_ROUND.., .. } => {
                 env.engine.watch(slot, Interest::Read)
             }

@@ -115,6 +115,28 @@ impl Conns {
         self.table[slot].offer = Offer::UpToDate;
     }
 
+    /// Notes that a callback has the connection's input, until the matching `end_reading`.
+    #[inline]
+    pub fn begin_reading(&mut self, slot: Slot) {
+        self.being_read.push(slot);
+    }
+
+    #[inline]
+    pub fn end_reading(&mut self) {
+        self.being_read.pop();
+    }
+
+    /// See [`ConnView::is_at_rest`](crate::ConnView::is_at_rest).
+    #[inline]
+    pub fn is_at_rest(&self, slot: Slot) -> bool {
+        let conn = &self.table[slot];
+        conn.may_offer()
+            && conn.is_writable()
+            && !conn.input_has_ended()
+            && conn.kept_len() == 0
+            && !self.being_read.contains(&slot)
+    }
+
     /// Lends the kept input, if an offer of it is due.
     pub fn lend_due_input(&mut self, env: &mut Env, slot: Slot) -> Option<Lent> {
         if self.table[slot].offer != Offer::Due {

@@ -70,6 +70,8 @@ pub(crate) struct Conns {
     sending: Vec<ConnId>,
     /// Reads of cold files that output waits for, until the loop starts them.
     fetches: Vec<(ConnId, Operation<Buffer>)>,
+    /// The connections whose input a callback has now. What it will leave is not known yet.
+    being_read: Vec<Slot>,
     unconfirmed: Unconfirmed,
     spare_batches: Spare<Box<Batch>>,
     spare_inputs: Spare<Box<Kept>>,
@@ -91,6 +93,7 @@ impl Conns {
             sealed: Vec::new(),
             sending: Vec::new(),
             fetches: Vec::new(),
+            being_read: Vec::new(),
             unconfirmed: Unconfirmed::default(),
             spare_batches: Spare::default(),
             spare_inputs: Spare::default(),

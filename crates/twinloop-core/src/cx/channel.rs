@@ -82,7 +82,7 @@ impl Cx {
                     end.receive(|message| on_message(handler, cx, message))
                 });
                 for waiter in end.take_with_room() {
-                    waiter(handlers, cx);
+                    waiter.call(handlers, cx);
                 }
             },
         )));
@@ -150,7 +150,7 @@ impl<T: 'static> Channel<T> {
         let count = self.send_below(to, limit, message, weight.min(capacity))?;
         if count >= capacity && is_ready {
             let pause = cx.pause(conn);
-            self.0.wait_for_room(to, Box::new(|_, cx| cx.release(pause)));
+            self.0.wait_for_room(to, Job::new(|_, cx| cx.release(pause)));
         }
         Ok(())
     }
@@ -206,7 +206,7 @@ impl<T: 'static> Channel<T> {
         run: impl FnOnce(&mut H, &mut Cx) + 'static,
     ) {
         let key = cx.key();
-        self.0.wait_for_room(to, Box::new(move |handlers, cx| handlers.with(cx, key, run)));
+        self.0.wait_for_room(to, key.job(run));
     }
 
     /// Stops or resumes the delivery of messages to this loop, which pushes back on their senders.

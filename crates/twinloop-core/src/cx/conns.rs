@@ -25,6 +25,7 @@ impl Cx {
     }
 
     /// Looks at or adjusts a connection, unless the id is stale.
+    #[inline]
     pub fn conn(&mut self, conn: ConnId) -> Option<ConnView<'_>> {
         self.conns.get(conn)?;
         Some(ConnView::new(self, conn))
@@ -221,9 +222,11 @@ impl Cx {
     ) -> Option<T> {
         let lent = self.on_live(conn, Conns::lend_input)??;
         let mut input = Input::resume(lent.bytes(), lent.progress());
+        self.conns.begin_reading(conn.slot);
         // The buffer is in the loop's count, so it has to come back after a panic too.
         let value =
             std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| read(self, &mut input)));
+        self.conns.end_reading();
         let left = input.finish();
         self.conns.return_input(&mut self.env, conn.slot, lent, left);
         Some(value.unwrap_or_else(|payload| std::panic::resume_unwind(payload)))

@@ -90,7 +90,7 @@ impl Shared {
     pub fn run_on_each(&self, run: impl FnOnce(&mut Cx) + Clone + Send + 'static) {
         self.broadcast(|| {
             let run = run.clone();
-            Message::Run(Box::new(move |_, cx| run(cx)))
+            Message::run(move |_, cx| run(cx))
         });
     }
 

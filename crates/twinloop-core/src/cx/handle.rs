@@ -46,7 +46,7 @@ impl<H: Handler> LoopHandle<H> {
         F: FnOnce(&mut H, &mut Cx) + Send + 'static,
     {
         let key = self.key;
-        let wrap = |run: F| Message::Run(Box::new(move |handlers, cx| handlers.with(cx, key, run)));
+        let wrap = |run: F| Message::run(move |handlers, cx| handlers.with(cx, key, run));
         self.keeper.0.send(Class::Post, run, wrap).map_err(|(refusal, run)| match refusal {
             Refusal::Full => PostError::Full(run),
             Refusal::Closed => PostError::Closed(run),

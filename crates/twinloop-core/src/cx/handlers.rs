@@ -7,6 +7,8 @@ use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use twinloop_engine::once::Once;
+
 use super::{Cx, Handler};
 use crate::error::Error;
 use crate::id::{BUILT_IN, ConnId, HandlerId, Slot};
@@ -21,6 +23,14 @@ pub struct Key<H> {
 impl<H> Key<H> {
     fn new(id: HandlerId) -> Self {
         Self { id, handler: PhantomData }
+    }
+}
+
+impl<H: Handler> Key<H> {
+    /// The job of calling `run` with the handler that a checked key names.
+    #[inline]
+    pub(super) fn job(self, run: impl FnOnce(&mut H, &mut Cx) + 'static) -> Job {
+        Job::new(move |handlers, cx| handlers.with(cx, self, run))
     }
 }
 
@@ -53,7 +63,7 @@ impl<H> fmt::Debug for Key<H> {
 }
 
 /// Code that runs later with the handlers.
-pub(crate) type Job = Box<dyn FnOnce(&mut Handlers, &mut Cx)>;
+pub(crate) type Job = Once<Handlers, Cx>;
 
 /// What `Cx` knows of the handlers, which it cannot borrow while one of them runs.
 #[derive(Default)]

@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 
 use slab::Slab;
+use twinloop_engine::once::SendOnce;
 
 use super::{Cx, Handlers};
 use crate::id::ConnId;
@@ -14,10 +15,8 @@ use crate::jobs::Outcome;
 use crate::replies;
 use crate::thread::{Class, Mailbox};
 
-type SentJob = Box<dyn FnOnce(&mut Handlers, &mut Cx) + Send>;
-
 pub(crate) enum Message {
-    Run(SentJob),
+    Run(SendOnce<Handlers, Cx>),
     Woken(Arc<Notifier>),
     /// The last waker of this callback is gone.
     Forget(usize),
@@ -28,6 +27,13 @@ pub(crate) enum Message {
     CloseListeners,
     Stop,
     StopNow,
+}
+
+impl Message {
+    #[inline]
+    pub fn run(run: impl FnOnce(&mut Handlers, &mut Cx) + Send + 'static) -> Self {
+        Self::Run(SendOnce::new(run))
+    }
 }
 
 impl Mailbox<Message> {

@@ -30,13 +30,14 @@ impl Cx {
     /// The job runs with the handler that is current now.
     fn job(&self, run: impl FnOnce(&mut Cx) + 'static) -> Job {
         let current = self.registry.current;
-        Box::new(move |handlers, cx| {
+        Job::new(move |handlers, cx| {
             handlers.enter(cx, current);
             run(cx);
         })
     }
 
-    fn defer_job(&mut self, job: Job) {
+    #[inline]
+    pub(super) fn defer_job(&mut self, job: Job) {
         self.deferred.push_back(job);
         self.env.notices.push(Notice::Deferred);
     }

@@ -67,7 +67,6 @@ use crate::id::ConnId;
 use crate::jobs::Jobs;
 use crate::limits::Limits;
 use crate::listener::{self, Listeners, Spread};
-use crate::notice::Notice;
 use crate::relay::Relays;
 use crate::remote::Remotes;
 use crate::replies::Replies;
@@ -194,6 +193,13 @@ impl Cx {
         self.env.engine.now()
     }
 
+    /// What [`now`](Self::now) was when the loop last read its clock, as it does in every turn. It
+    /// costs no reading, and lags by however long the callbacks have taken since.
+    #[inline]
+    pub fn recent_now(&self) -> Instant {
+        self.env.clock.reading()
+    }
+
     /// All the time so far in which the loop could not serve its peers, because a callback blocked or
     /// the process was stopped. A timeout of your own can leave out its share, as the loop's do.
     pub fn lost_time(&self) -> Duration {
@@ -235,9 +241,7 @@ impl Cx {
     /// If `key` is not a key of this loop.
     #[track_caller]
     pub fn defer<H: Handler>(&mut self, key: Key<H>, run: impl FnOnce(&mut H, &mut Cx) + 'static) {
-        let key = self.check(key);
-        self.deferred.push_back(Box::new(move |handlers, cx| handlers.with(cx, key, run)));
-        self.env.notices.push(Notice::Deferred);
+        self.defer_job(self.check(key).job(run));
     }
 
     pub(crate) fn next_deferred(&mut self) -> Option<Job> {

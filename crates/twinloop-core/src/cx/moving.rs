@@ -161,10 +161,10 @@ impl Cx {
             return Err(detached);
         }
         let wrap = |detached| {
-            Message::Run(Box::new(move |handlers, cx| {
+            Message::run(move |handlers, cx| {
                 let key = cx.check(key);
                 handlers.with(cx, key, |handler, cx| then(handler, cx, detached));
-            }))
+            })
         };
         let sent = self.group.mailbox(loop_index).send(Class::Internal, detached, wrap);
         sent.map_err(|(_, detached)| detached)
@@ -199,7 +199,7 @@ fn arrival<H: Handler>(
     key: Key<H>,
     then: impl FnOnce(&mut H, &mut Cx, Result<ConnId, MoveError>) + Send + 'static,
 ) -> Message {
-    Message::Run(Box::new(move |handlers, cx| {
+    Message::run(move |handlers, cx| {
         let key = cx.check(key);
         let conn = match handlers.with(cx, key, |_, cx| cx.attach(detached)) {
             Ok(conn) => conn,
@@ -212,5 +212,5 @@ fn arrival<H: Handler>(
         handlers.contain(cx, conn.slot, |handlers, cx| {
             handlers.with(cx, key, |handler, cx| then(handler, cx, Ok(conn)));
         });
-    }))
+    })
 }

@@ -122,11 +122,7 @@ impl Cx {
     #[inline]
     #[track_caller]
     fn once<H: Handler>(&self, time: Time, run: impl FnOnce(&mut H, &mut Cx) + 'static) -> Timer {
-        let key = self.key();
-        self.start_timer(
-            time,
-            TimerCallback::Once(Box::new(move |handlers, cx| handlers.with(cx, key, run))),
-        )
+        self.start_timer(time, TimerCallback::Once(self.key().job(run)))
     }
 
     #[inline]

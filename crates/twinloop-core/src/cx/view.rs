@@ -62,6 +62,13 @@ impl<'a> ConnView<'a> {
         self.conn().kept_len()
     }
 
+    /// Whether another handler could use it now: it is open both ways and [writable](Cx::writable),
+    /// no guard stops its input, and no input is unconsumed or in the hands of a callback.
+    #[inline]
+    pub fn is_at_rest(&self) -> bool {
+        self.cx.conns.is_at_rest(self.id.slot)
+    }
+
     /// Whether it has a transform, such as TLS.
     pub fn has_transform(&self) -> bool {
         self.conn().has_transform()

@@ -20,6 +20,13 @@ impl FdWatch {
     pub fn arm(&self, cx: &mut Cx, trigger: Trigger) {
         cx.watches.arm(&mut cx.env, &self.0, trigger);
     }
+
+    /// Like `arm` with [`Trigger::Readable`], for a descriptor that this same callback has read until
+    /// nothing was left. It saves the system call that asks whether input is there already, so input
+    /// that was left is not reported until more arrives.
+    pub fn arm_drained(&self, cx: &mut Cx) {
+        cx.watches.arm_drained(&mut cx.env, &self.0);
+    }
 }
 
 impl Cx {

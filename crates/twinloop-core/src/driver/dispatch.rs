@@ -88,7 +88,8 @@ impl Loop {
             Notice::Unwatch(token) => watches.close_if_dropped(env, token),
             Notice::Deferred => {
                 if let Some(run) = self.cx.next_deferred() {
-                    self.handlers.noting(&mut self.cx, Doing::Deferred, run);
+                    self.handlers
+                        .noting(&mut self.cx, Doing::Deferred, |all, cx| run.call(all, cx));
                 }
             }
             // The connection has gone or changed since.

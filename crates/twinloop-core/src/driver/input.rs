@@ -121,8 +121,10 @@ impl Loop {
             return (0, Progress::default());
         }
         jobs.begin_offer();
+        conns.begin_reading(slot);
         let mut input = Input::resume(bytes, progress);
         self.call(slot, Doing::OnData, |handler, cx, conn| handler.on_data(cx, conn, &mut input));
+        self.cx.conns.end_reading();
         let (left, progress) = input.finish();
         self.cx.jobs.note_consumed(&mut self.cx.env, &mut self.cx.conns, bytes.len() - left);
         (left, progress)

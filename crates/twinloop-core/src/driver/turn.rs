@@ -49,9 +49,10 @@ impl Loop {
         if outcome.is_err() || (matches!(outcome, Ok(false)) && !can_resume) {
             self.tear_down();
         }
-        outcome
-            .and_then(|goes_on| self.check_failure().map(|()| goes_on))
-            .inspect_err(|_| self.cx.stop())
+        let goes_on = outcome?;
+        // A close callback may have failed the loop as it was torn down.
+        self.check_failure().inspect_err(|_| self.cx.stop())?;
+        Ok(goes_on)
     }
 
     fn take_turn(&mut self, max_wait: Option<Duration>) -> Result<bool> {
@@ -254,7 +255,7 @@ impl Loop {
             match entry {
                 Entry::Alarm(alarm) => self.on_alarm(alarm),
                 Entry::Program(TimerCallback::Once(run)) => {
-                    self.handlers.noting(&mut self.cx, Doing::Timer, run)
+                    self.handlers.noting(&mut self.cx, Doing::Timer, |all, cx| run.call(all, cx))
                 }
                 Entry::Program(TimerCallback::Every(periodic)) => {
                     self.handlers.noting(&mut self.cx, Doing::Timer, |all, cx| {

@@ -49,6 +49,8 @@ impl Sub for Time {
 
 pub(crate) struct Clock {
     epoch: Instant,
+    /// The last reading, in both forms.
+    reading: Instant,
     now: Time,
     /// Until when the loop means to sleep. That time is not lost.
     sleep_until: Time,
@@ -57,13 +59,18 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub fn new(epoch: Instant) -> Self {
-        Self { epoch, now: Time(0), sleep_until: Time(0), lost: Duration::ZERO }
+        Self { epoch, reading: epoch, now: Time(0), sleep_until: Time(0), lost: Duration::ZERO }
     }
 
     /// The time of the last reading.
     #[inline]
     pub fn now(&self) -> Time {
         self.now
+    }
+
+    #[inline]
+    pub fn reading(&self) -> Instant {
+        self.reading
     }
 
     /// All the time in which the loop could not serve its peers.
@@ -79,10 +86,8 @@ impl Clock {
 
     #[inline]
     pub fn advance_to(&mut self, reading: Instant) -> Time {
-        let last = std::mem::replace(
-            &mut self.now,
-            Time(0) + reading.saturating_duration_since(self.epoch),
-        );
+        let last = self.now;
+        (self.reading, self.now) = (reading, self.time_of(reading));
         // Nothing tells when a wait that ends late was interrupted, so all of it counts.
         if self.now > last.max(self.sleep_until) + LONGEST_GAP {
             self.lost += self.now - last;

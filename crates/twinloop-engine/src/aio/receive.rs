@@ -11,6 +11,7 @@ use rustix::event::PollFlags;
 use super::ring::{Completion, Op};
 use super::socket::{Slot, State, open};
 use super::{Aio, buffers};
+use crate::read_queue::{ReadQueue, is_bulk};
 use crate::{Event, Token, sys};
 
 /// `IORING_RECVSEND_POLL_FIRST`: wait for input before trying to read.
@@ -21,7 +22,7 @@ const POLL_FIRST: u16 = 1;
 pub(super) struct Queues {
     drained: VecDeque<Token>,
     /// Sockets known to have input. They take turns, as many at a time as there are buffers.
-    with_input: VecDeque<Token>,
+    with_input: ReadQueue,
     pub multishot: bool,
 }
 
@@ -29,7 +30,10 @@ impl Queues {
     pub fn push(&mut self, id: Token, slot: &mut Slot, has_input: bool) {
         if !slot.state.contains(State::QUEUED) {
             slot.state.insert(State::QUEUED);
-            if has_input { &mut self.with_input } else { &mut self.drained }.push_back(id);
+            match has_input {
+                true => self.with_input.push(id, slot.state.contains(State::BULK)),
+                false => self.drained.push_back(id),
+            }
         }
     }
 }
@@ -48,8 +52,9 @@ impl Aio {
     pub(super) fn arm_receives(&mut self) -> bool {
         self.buffers.replenish();
         let scarce = self.receives.with_input.len() >= self.buffers.available();
+        self.receives.with_input.begin_turn();
         for _ in 0..self.buffers.available() {
-            let Some(id) = self.receives.with_input.pop_front() else { break };
+            let Some(id) = self.receives.with_input.pop() else { break };
             self.start_receive(id, Expect::Input);
         }
         while let Some(id) = self.receives.drained.pop_front() {
@@ -101,6 +106,9 @@ impl Aio {
             None => None,
         };
         let slot = open(&mut self.sockets, id)?;
+        if len > 0 {
+            slot.state.set(State::BULK, is_bulk(len, self.buffers.size()));
+        }
         if goes_on {
             if slot.state.contains(State::UNCHECKED) {
                 slot.state.remove(State::UNCHECKED);

@@ -36,6 +36,8 @@ bitflags::bitflags! {
         /// The descriptor is a duplicate of the program's, and must not be changed.
         const WATCHED = 1 << 12;
         const WATCH_READ = 1 << 13;
+        /// Its last read was a large one.
+        const BULK = 1 << 14;
     }
 }
 
@@ -154,6 +156,15 @@ impl SocketWR for Aio {
             slot.state.insert(State::WATCH_WRITE);
         }
         slot.poll(&mut self.ring, id, interest);
+    }
+
+    fn watch_drained(&mut self, id: Token) {
+        match open(&mut self.sockets, id) {
+            Some(slot) if slot.state.contains(State::WATCHED | State::IN_SIDE) => {
+                slot.state.insert(State::WATCH_READ);
+            }
+            _ => self.watch(id, Interest::Read),
+        }
     }
 
     fn close(&mut self, id: Token, how: Close) {

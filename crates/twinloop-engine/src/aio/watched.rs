@@ -13,12 +13,12 @@ use crate::{Event, Interest, Token, sys};
 impl Aio {
     pub(super) fn add_watched(&mut self, id: Token, socket: socket2::Socket) -> io::Result<()> {
         let place = self.sockets.vacancy(id)?;
-        match self.side.add_watched(id, &socket) {
+        let state = match self.side.add_watched(id, &socket) {
             // `poll` says that such a descriptor is ready, so it is never waited for.
-            Err(error) if sys::is_unpollable(&error) => {}
-            result => result?,
-        }
-        *place = Some(Slot::new(socket, State::WATCHED | State::IN_SIDE));
+            Err(error) if sys::is_unpollable(&error) => State::WATCHED,
+            result => result.map(|()| State::WATCHED | State::IN_SIDE)?,
+        };
+        *place = Some(Slot::new(socket, state));
         Ok(())
     }
 

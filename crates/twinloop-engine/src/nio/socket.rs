@@ -7,6 +7,7 @@ use socket2::SockRef;
 use super::source::Source;
 use super::{Kind, Nio, SOCKETS_PER_TURN};
 use crate::options::BYTES_PER_TURN;
+use crate::read_queue::{ReadQueue, is_bulk};
 use crate::table::Table;
 use crate::{Address, Batch, Close, Event, Interest, Socket, SocketWR, Token, sys};
 
@@ -35,6 +36,8 @@ bitflags::bitflags! {
         const WATCH_WRITE = 1 << 7;
         /// The descriptor is a duplicate of the program's, and must not be changed.
         const WATCHED = 1 << 8;
+        /// Its last read was a large one.
+        const BULK = 1 << 9;
     }
 }
 
@@ -50,11 +53,11 @@ const _: () = assert!(size_of::<Option<Slot>>() - size_of::<Source>() <= 20);
 
 impl Slot {
     /// Puts the socket in line for a read, if it should be and is not.
-    fn enqueue(&mut self, id: Token, readable: &mut VecDeque<Token>) {
+    fn enqueue(&mut self, id: Token, readable: &mut ReadQueue) {
         let wanted = State::READING | State::READABLE;
         if self.state & (wanted | State::QUEUED | State::INPUT_ENDED) == wanted {
             self.state.insert(State::QUEUED);
-            readable.push_back(id);
+            readable.push(id, self.state.contains(State::BULK));
         }
     }
 
@@ -92,7 +95,7 @@ fn send_gathered(socket: &socket2::Socket, batch: &Batch) -> io::Result<usize> {
 pub(super) struct Sockets {
     table: Table<Slot>,
     /// Sockets with input, each read once a turn.
-    readable: VecDeque<Token>,
+    readable: ReadQueue,
     reads_left: usize,
     bytes_left: usize,
     /// The one read buffer; empty while it is lent.
@@ -115,6 +118,7 @@ impl Sockets {
         let spent = self.bytes_left == 0 && self.has_readable();
         self.reads_left = self.readable.len().min(SOCKETS_PER_TURN);
         self.bytes_left = BYTES_PER_TURN;
+        self.readable.begin_turn();
         spent || self.readable.len() > SOCKETS_PER_TURN
     }
 
@@ -146,7 +150,7 @@ impl Sockets {
     pub fn read_next(&mut self) -> Option<Event> {
         while self.reads_left > 0 && self.bytes_left > 0 {
             self.reads_left -= 1;
-            let id = self.readable.pop_front()?;
+            let id = self.readable.pop()?;
             // The token may have been closed, or even reused, since it was queued.
             let Some(slot) = self.table.get_mut(id) else { continue };
             let due = slot.state.contains(State::QUEUED | State::READING);
@@ -162,6 +166,7 @@ impl Sockets {
                     if len < self.buffer.capacity() && !slot.state.contains(State::READ_TO_EMPTY) {
                         slot.state.remove(State::READABLE);
                     }
+                    slot.state.set(State::BULK, is_bulk(len, self.read_size));
                     slot.enqueue(id, &mut self.readable);
                     self.bytes_left = self.bytes_left.saturating_sub(len);
                     return Some(Event::Data(id, mem::take(&mut self.buffer)));
@@ -197,12 +202,14 @@ impl SocketWR for Nio {
     fn adopt_watched(&mut self, id: Token, socket: Socket) -> io::Result<()> {
         let place = self.sockets.table.vacancy(id)?;
         let mut source = Source::new(socket.into_os()?);
+        let mut state = State::WATCHED;
+        state.set(State::READ_TO_EMPTY, !cfg!(target_os = "linux"));
         match source.add(self.poll.registry(), Kind::Socket, id, READ_INTEREST) {
             // Renewing it fails too, which `watch` reports as readiness.
-            Err(error) if sys::is_unpollable(&error) => {}
+            Err(error) if sys::is_unpollable(&error) => state.insert(State::READ_TO_EMPTY),
             result => result?,
         }
-        *place = Some(Slot { source, state: State::WATCHED, blocked: None });
+        *place = Some(Slot { source, state, blocked: None });
         Ok(())
     }
 
@@ -249,6 +256,15 @@ impl SocketWR for Nio {
         match slot.renew(id, self.poll.registry(), write) {
             Ok(()) => slot.state.insert(if write { State::WATCH_WRITE } else { State::WATCH_READ }),
             Err(_) => self.events.push_back(Event::Ready(id, interest)),
+        }
+    }
+
+    fn watch_drained(&mut self, id: Token) {
+        match self.sockets.table.get_mut(id) {
+            Some(slot) if !slot.state.contains(State::READ_TO_EMPTY) => {
+                slot.state.insert(State::WATCH_READ);
+            }
+            _ => self.watch(id, Interest::Read),
         }
     }
 

@@ -28,6 +28,8 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::rc::{Rc, Weak};
 
+use twinloop_engine::sys::udp::Left;
+
 use self::queue::{Route, SendQueue};
 pub(crate) use self::transport::Transport;
 use crate::{Cx, Error, FdWatch, Handler, Result, ToEndpoint, Trigger};
@@ -108,8 +110,11 @@ impl Udp {
             match (Weak::upgrade(&weak), trigger) {
                 (None, _) => {}
                 (Some(shared), Trigger::Readable) => {
-                    shared.receive(&mut buffers, |event| on_event(handler, cx, event));
-                    shared.arm(cx, Trigger::Readable);
+                    let left = shared.receive(&mut buffers, |event| on_event(handler, cx, event));
+                    match shared.watch.get() {
+                        Some(watch) if left == Left::Nothing => watch.arm_drained(cx),
+                        _ => shared.arm(cx, Trigger::Readable),
+                    }
                 }
                 (Some(shared), _) => {
                     if trigger == Trigger::Barrier {
@@ -219,8 +224,12 @@ impl Shared {
         }
     }
 
-    /// Reads one batch. If more is waiting, the next turn is told so.
-    fn receive(&self, buffers: &mut [u8], mut deliver: impl FnMut(io::Result<Datagram<'_>>)) {
+    /// Reads one batch.
+    fn receive(
+        &self,
+        buffers: &mut [u8],
+        mut deliver: impl FnMut(io::Result<Datagram<'_>>),
+    ) -> Left {
         let received = self.transport.receive(buffers, |joined| {
             let empty = joined.bytes.is_empty().then_some(joined.bytes);
             for whole in joined.bytes.chunks(joined.size.max(1)).chain(empty) {
@@ -229,9 +238,14 @@ impl Shared {
                 deliver(Ok(Datagram { bytes, from: joined.peer, to: joined.local, truncated }));
             }
         });
-        // Beside `WouldBlock`, an error is the late report of a datagram that was not delivered.
-        if let Some(error) = received.err().filter(|error| error.kind() != ErrorKind::WouldBlock) {
-            deliver(Err(error));
+        match received {
+            Ok(left) => left,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Left::Nothing,
+            // This is the late report of a datagram that was not delivered.
+            Err(error) => {
+                deliver(Err(error));
+                Left::Unknown
+            }
         }
     }
 

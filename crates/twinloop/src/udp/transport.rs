@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, UdpSocket};
 
 use twinloop_engine::VirtualUdp;
-use twinloop_engine::sys::udp::{BATCH, Offloads, Segments};
+use twinloop_engine::sys::udp::{BATCH, Left, Offloads, Segments};
 
 use crate::{Address, Cx, FdWatch, Handler, Result, ToEndpoint, Trigger};
 
@@ -89,7 +89,7 @@ impl Transport {
         &self,
         buffer: &mut [u8],
         mut deliver: impl FnMut(Segments<'_>),
-    ) -> io::Result<()> {
+    ) -> io::Result<Left> {
         let socket = match self {
             Self::Os(socket, offloads) => return offloads.receive(socket, buffer, deliver),
             Self::Virtual(socket, _) => socket,
@@ -98,6 +98,6 @@ impl Transport {
             let (bytes, local) = (&next.bytes[..], Some(next.to.ip()));
             deliver(Segments { bytes, size: bytes.len(), peer: next.from, local });
         }
-        Ok(())
+        Ok(Left::Unknown)
     }
 }

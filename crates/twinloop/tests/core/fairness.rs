@@ -31,6 +31,7 @@ on_each_engine!(
     peers_that_send_only_urgent_bytes_cannot_take_the_read_buffers,
     a_flood_starves_neither_a_neighbour_nor_a_timer,
     a_turn_reads_only_part_of_what_waits,
+    a_small_request_goes_ahead_of_the_floods,
     a_turn_sends_only_part_of_a_huge_reply,
     a_turn_accepts_only_part_of_a_crowd,
     endless_jobs_posts_and_timers_do_not_starve_a_client,
@@ -74,6 +75,23 @@ fn a_turn_reads_only_part_of_what_waits(engine: EngineKind) {
     pinger.send("x");
     rig.await_call(conn, Heard::Data);
     assert!(rig.record(flood).input.len() < 30 * KIB);
+}
+
+fn a_small_request_goes_ahead_of_the_floods(engine: EngineKind) {
+    const FLOODS: usize = 200;
+    let mut rig = Rig::new(on(engine).engine_options(EngineOptions::new().read_buffers(4, KIB)));
+    let (floods, (pinger, conn)) = ([(); FLOODS].map(|()| rig.accept()), rig.accept());
+    for (flooder, _) in &floods {
+        flooder.send(noise(32 * KIB));
+    }
+    for (_, flood) in &floods {
+        rig.await_read(*flood, KIB);
+    }
+    let before = rig.lp.stats().reads;
+    pinger.send("x");
+    rig.await_call(conn, Heard::Data);
+    let reads = rig.lp.stats().reads - before;
+    assert!(reads < FLOODS as u64 / 2, "it waited for {reads} reads");
 }
 
 fn a_turn_sends_only_part_of_a_huge_reply(engine: EngineKind) {

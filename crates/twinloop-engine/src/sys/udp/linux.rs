@@ -9,7 +9,7 @@ use std::{array, ptr};
 
 use socket2::{MsgHdr, SockAddr, SockAddrStorage, SockRef};
 
-use super::Segments;
+use super::{Left, Segments};
 use crate::sys::set_int_option;
 
 /// The most messages of one read.
@@ -80,7 +80,7 @@ impl Offloads {
         socket: &UdpSocket,
         buffer: &mut [u8],
         mut deliver: impl FnMut(Segments<'_>),
-    ) -> io::Result<()> {
+    ) -> io::Result<Left> {
         let share = buffer.len() / BATCH;
         let mut controls = [const { MaybeUninit::<Control>::uninit() }; BATCH];
         let mut peers: [_; BATCH] = array::from_fn(|_| SockAddrStorage::zeroed());
@@ -117,7 +117,8 @@ impl Offloads {
             unsafe { read_control(&header.msg_hdr, &mut segments) };
             deliver(segments.canonical());
         }
-        Ok(())
+        // If an error has cut the batch short, that error wakes the poller.
+        Ok(if count < BATCH { Left::Nothing } else { Left::Unknown })
     }
 }
 

@@ -12,6 +12,15 @@ pub use self::linux::{BATCH, Offloads};
 #[cfg(not(target_os = "linux"))]
 pub use self::portable::{BATCH, Offloads};
 
+/// What a read has left in the socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Left {
+    /// The read found the socket empty at its end.
+    Nothing,
+    /// There may be more.
+    Unknown,
+}
+
 /// Datagrams of one size that go, or came, together. The last may be shorter.
 #[derive(Clone, Copy, Debug)]
 pub struct Segments<'a> {

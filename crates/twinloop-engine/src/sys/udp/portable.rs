@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 use quinn_udp::{RecvMeta, Transmit, UdpSocketState};
 use socket2::SockRef;
 
-use super::Segments;
+use super::{Left, Segments};
 use crate::sys::set_int_option;
 
 /// The most messages of one read.
@@ -70,7 +70,7 @@ impl Offloads {
         socket: &UdpSocket,
         buffer: &mut [u8],
         mut deliver: impl FnMut(Segments<'_>),
-    ) -> io::Result<()> {
+    ) -> io::Result<Left> {
         let mut shares = buffer.chunks_mut((buffer.len() / BATCH).max(1));
         let mut slices: [_; BATCH] =
             array::from_fn(|_| IoSliceMut::new(shares.next().unwrap_or_default()));
@@ -83,6 +83,6 @@ impl Offloads {
                     .canonical(),
             );
         }
-        Ok(())
+        Ok(Left::Unknown)
     }
 }

@@ -1,0 +1,103 @@
+//! Whose input is read next, on both engines. Sockets whose last read was small go first, so a
+//! request waits for one turn of a flood, and not for a read from every flooding socket.
+
+use std::collections::VecDeque;
+
+use crate::Token;
+
+/// A read of this many bytes, or one that fills its buffer, makes a socket a bulk sender until its
+/// next read.
+const BULK_READ: usize = 16 << 10;
+
+#[inline]
+pub(crate) fn is_bulk(len: usize, buffer_size: usize) -> bool {
+    len >= BULK_READ.min(buffer_size)
+}
+
+/// Sockets in the order that they came.
+#[derive(Default)]
+struct Lane {
+    sockets: VecDeque<Token>,
+    /// How many of them were there when the turn began. The others wait, so none is read twice.
+    due: usize,
+}
+
+impl Lane {
+    #[inline]
+    fn pop(&mut self) -> Option<Token> {
+        self.due = self.due.checked_sub(1)?;
+        self.sockets.pop_front()
+    }
+}
+
+/// What the bulk senders have had. They get a read in every other turn at least.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum BulkShare {
+    #[default]
+    Had,
+    NotYet,
+    Owed,
+}
+
+/// The sockets that are known to have input.
+#[derive(Default)]
+pub(crate) struct ReadQueue {
+    light: Lane,
+    bulk: Lane,
+    share: BulkShare,
+}
+
+impl ReadQueue {
+    pub fn len(&self) -> usize {
+        self.light.sockets.len() + self.bulk.sockets.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn push(&mut self, id: Token, is_bulk: bool) {
+        if is_bulk { &mut self.bulk } else { &mut self.light }.sockets.push_back(id);
+    }
+
+    pub fn begin_turn(&mut self) {
+        (self.light.due, self.bulk.due) = (self.light.sockets.len(), self.bulk.sockets.len());
+        self.share = match self.share {
+            _ if self.bulk.due == 0 => BulkShare::Had,
+            BulkShare::Had => BulkShare::NotYet,
+            BulkShare::NotYet | BulkShare::Owed => BulkShare::Owed,
+        };
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<Token> {
+        if self.share != BulkShare::Owed
+            && let Some(id) = self.light.pop()
+        {
+            return Some(id);
+        }
+        self.share = BulkShare::Had;
+        self.bulk.pop()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neither_kind_starves_when_a_turn_has_one_read() {
+        let mut queue = ReadQueue::default();
+        for id in 0..4 {
+            queue.push(Token(id), id >= 2);
+        }
+        let order = [(); 8].map(|()| {
+            queue.begin_turn();
+            let Token(id) = queue.pop().unwrap();
+            queue.push(Token(id), id >= 2);
+            id
+        });
+        assert_eq!(order, [0, 2, 1, 3, 0, 2, 1, 3]);
+    }
+}
