@@ -17,11 +17,15 @@ struct Args {
     /// How many checkouts are under way at once
     #[arg(long)]
     askers: usize,
+    /// Call `try_checkout` first. It is for one asker, as a lease is given back at once
+    #[arg(long = "try")]
+    tries: bool,
 }
 
 struct Borrower {
     pool: Pool,
     askers: usize,
+    tries: bool,
     answered: usize,
     /// Holds the line until its checkouts are over.
     reply: Option<Guard>,
@@ -31,6 +35,13 @@ impl Borrower {
     fn give_back(&mut self, cx: &mut Cx, lease: Result<Lease, PoolError>) {
         lease.expect("a connection").release(cx);
         self.answered += 1;
+        while self.tries
+            && self.answered < CHECKOUTS
+            && let Some(lease) = self.pool.try_checkout::<Self>(cx)
+        {
+            lease.release(cx);
+            self.answered += 1;
+        }
         if self.answered + self.askers <= CHECKOUTS {
             self.pool.checkout(cx, Self::give_back).detach();
         } else if self.answered == CHECKOUTS {
@@ -52,13 +63,13 @@ impl Handler for Borrower {
 }
 
 fn main() -> twinloop::Result<()> {
-    let Args { server, askers } = Args::parse();
+    let Args { server, askers, tries } = Args::parse();
     // The kernel completes the dials, and nothing is ever sent on them.
     let silent = TcpListener::bind("127.0.0.1:0")?;
     let backend = Backend::new(silent.local_addr()?, PoolOptions::new().max(CONNECTIONS))?;
     server.builder().run_with(|lp| {
         let pool = backend.pool(lp, ());
-        lp.add(Borrower { pool, askers, answered: 0, reply: None });
+        lp.add(Borrower { pool, askers, tries, answered: 0, reply: None });
         Ok(())
     })
 }

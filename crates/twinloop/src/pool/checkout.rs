@@ -3,9 +3,10 @@
 use std::fmt;
 use std::rc::{Rc, Weak};
 
-use super::local::{LocalPool, Phase, Ticket, Waiter};
+use super::local::{LocalPool, Phase, PoolState, is_at_rest};
+use super::queue::{Ticket, Waiter};
 use super::{Backend, Lease, PoolError, Protocol};
-use crate::{ConnId, Cx, Handler, Key};
+use crate::{Cx, Handler, Key};
 
 /// One loop's connections to a [`Backend`]. Its clones are the same pool.
 pub struct Pool<P: Protocol = ()>(pub(super) Rc<LocalPool<P>>);
@@ -19,7 +20,7 @@ impl<P: Protocol> Pool<P> {
     ///
     /// # Panics
     ///
-    /// If `H` is not the type of the current handler, or the pool is another loop's.
+    /// If `H` is not the type of the current handler.
     #[track_caller]
     pub fn checkout<H: Handler>(
         &self,
@@ -29,23 +30,57 @@ impl<P: Protocol> Pool<P> {
         let (local, key) = (&self.0, cx.key());
         local.nudge(cx);
         let mut pool = local.state.borrow_mut();
-        pool.next_serial += 1;
-        let ticket = Ticket { since: cx.now(), serial: pool.next_serial };
-        let request = Request { ticket, key, then };
+        let ticket = pool.checkouts.begin();
+        let request = Request { local: local.clone(), index: ticket.index, key, then };
 
         let options = local.backend.options();
         // Checkouts that a connection is on its way to, or can be dialled for, have room.
         let servable = options.max.saturating_sub(pool.stats.leased);
-        let answer = if pool.waiting.is_empty() { pool.reserve().map(Ok) } else { None };
-        let is_full = pool.waiting.len() >= options.max_waiting.saturating_add(servable);
-        match answer.or(is_full.then_some(Err(PoolError::QueueFull(options.max_waiting)))) {
+        let answer = if pool.checkouts.is_empty() { pool.reserve(cx).map(Ok) } else { None };
+        let is_full = pool.checkouts.len() >= options.max_waiting.saturating_add(servable);
+        match answer.or_else(|| is_full.then(|| Err(PoolError::QueueFull(options.max_waiting)))) {
             Some(answer) => {
-                pool.answered.insert(ticket);
-                request.answer(local, cx, answer);
+                pool.checkouts.answer(ticket.index, answer);
+                request.deliver_soon(cx);
             }
-            None => _ = pool.waiting.insert(ticket, request.into_waiter()),
+            None => request.wait(&mut pool),
         }
         Checkout { local: Rc::downgrade(local), ticket }
+    }
+
+    /// Takes a connection at once, if one is free and no checkout waits. It never dials, so call
+    /// [`checkout`](Self::checkout) when it returns `None`.
+    ///
+    /// The connection is transferred to the current handler, whose `on_open` follows.
+    ///
+    /// ```
+    /// # use twinloop::{pool::*, *};
+    /// # struct Asker(Pool);
+    /// # impl Handler for Asker {}
+    /// # impl Asker {
+    /// #     fn ask(&mut self, _: &mut Cx, _: Result<Lease, PoolError>) {}
+    /// #     fn borrow(&mut self, cx: &mut Cx) {
+    /// match self.0.try_checkout::<Self>(cx) {
+    ///     Some(lease) => self.ask(cx, Ok(lease)),
+    ///     None => self.0.checkout(cx, Self::ask).detach(),
+    /// }
+    /// #     }
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If `H` is not the type of the current handler.
+    #[track_caller]
+    pub fn try_checkout<H: Handler>(&self, cx: &mut Cx) -> Option<Lease<P>> {
+        let (local, key) = (&self.0, cx.key::<H>());
+        let mut pool = local.state.borrow_mut();
+        if !pool.checkouts.is_empty() {
+            return None;
+        }
+        let conn = pool.next_free(cx).filter(|conn| is_at_rest(cx, *conn))?;
+        local.nudge(cx);
+        Lease::new(local, &mut pool, cx, conn, key)
     }
 
     /// The back end that it connects to.
@@ -66,65 +101,60 @@ impl<P: Protocol> fmt::Debug for Pool<P> {
     }
 }
 
-struct Request<H, F> {
-    ticket: Ticket,
+struct Request<P: Protocol, H, F> {
+    local: Rc<LocalPool<P>>,
+    index: u32,
     key: Key<H>,
     then: F,
 }
 
-impl<H: Handler, F: 'static> Request<H, F> {
-    fn into_waiter<P: Protocol>(self) -> Waiter<P>
-    where
-        F: FnOnce(&mut H, &mut Cx, Result<Lease<P>, PoolError>),
-    {
-        Box::new(move |local, cx, answer| self.answer(local, cx, answer))
+impl<P, H, F> Request<P, H, F>
+where
+    P: Protocol,
+    H: Handler,
+    F: FnOnce(&mut H, &mut Cx, Result<Lease<P>, PoolError>) + 'static,
+{
+    fn wait(self, pool: &mut PoolState<P>) {
+        pool.checkouts.wait(self.index, Waiter::new(move |cx, ()| self.deliver_soon(cx)));
     }
 
-    /// The answer takes a moment, in which the checkout may be cancelled or the connection lost.
-    fn answer<P: Protocol>(
-        self,
-        local: &Rc<LocalPool<P>>,
-        cx: &mut Cx,
-        answer: Result<ConnId, PoolError>,
-    ) where
-        F: FnOnce(&mut H, &mut Cx, Result<Lease<P>, PoolError>),
-    {
-        let local = local.clone();
-        cx.defer(self.key, move |handler, cx| {
-            local.changed.set(true);
-            let mut pool = local.state.borrow_mut();
-            let wanted = pool.answered.remove(&self.ticket);
-            let result = match answer {
-                Ok(conn) if pool.phase(conn) != Some(Phase::Reserved) => None,
-                Ok(conn) if !cx.writable(conn) => {
-                    pool.set_phase(conn, Phase::Closing);
-                    cx.abort(conn);
-                    None
-                }
-                Ok(conn) if !wanted => {
-                    pool.set_phase(conn, Phase::Idle);
-                    cx.defer(local.key, move |keeper, cx| keeper.review(cx, conn));
-                    None
-                }
-                Ok(conn) => {
-                    let moved = cx.transfer(conn, self.key);
-                    debug_assert!(moved, "a writable connection has not ended");
-                    Lease::new(&local, &mut pool, conn).map(Ok)
-                }
-                Err(error) => {
-                    pool.stats.refused += 1;
-                    wanted.then_some(Err(error))
-                }
-            };
-            match result {
-                Some(result) => {
-                    drop(pool);
-                    (self.then)(handler, cx, result);
-                }
-                None if wanted => _ = pool.waiting.insert(self.ticket, self.into_waiter()),
-                None => drop(pool),
+    fn deliver_soon(self, cx: &mut Cx) {
+        cx.defer(self.key, move |handler, cx| self.deliver(handler, cx));
+    }
+
+    /// The answer has taken a moment, in which the checkout may have been cancelled or the connection
+    /// lost.
+    fn deliver(self, handler: &mut H, cx: &mut Cx) {
+        let local = &self.local.clone();
+        local.changed.set(true);
+        let mut pool = local.state.borrow_mut();
+        let (answer, is_wanted) = pool.checkouts.take_answer(self.index);
+        let result = match answer {
+            Ok(conn) if pool.phase(conn) != Some(Phase::Reserved) => None,
+            Ok(conn) if !cx.writable(conn) => {
+                pool.set_phase(conn, Phase::Closing);
+                cx.abort(conn);
+                None
             }
-        });
+            Ok(conn) if !is_wanted => {
+                pool.put_back(conn);
+                cx.defer(local.key, move |keeper, cx| keeper.review(cx, conn));
+                None
+            }
+            Ok(conn) => Lease::new(local, &mut pool, cx, conn, self.key).map(Ok),
+            Err(error) => {
+                pool.stats.refused += 1;
+                is_wanted.then_some(Err(error))
+            }
+        };
+        if result.is_none() && is_wanted {
+            return self.wait(&mut pool);
+        }
+        pool.checkouts.end(self.index);
+        drop(pool);
+        if let Some(result) = result {
+            (self.then)(handler, cx, result);
+        }
     }
 }
 
@@ -145,8 +175,7 @@ impl<P: Protocol> Checkout<P> {
 impl<P: Protocol> Drop for Checkout<P> {
     fn drop(&mut self) {
         let Some(local) = self.local.upgrade() else { return };
-        local.state.borrow_mut().answered.remove(&self.ticket);
-        let waiter = local.state.borrow_mut().waiting.remove(&self.ticket);
+        let waiter = local.state.borrow_mut().checkouts.cancel(self.ticket);
         if waiter.is_some() {
             local.wake();
         }

@@ -21,8 +21,6 @@ pub(super) struct Keeper<P: Protocol> {
     protocol: P,
     pub seat: SeatId,
     pub backoff: Backoff,
-    /// The members that have become fit in this turn.
-    pub fit: Vec<ConnId>,
     /// One timer stands for every deadline, so a checkout sets none.
     pub alarm: Option<(Instant, Timer)>,
 }
@@ -40,7 +38,7 @@ impl<P: Protocol> Keeper<P> {
             waker,
             state: pool.into(),
         });
-        Self { local, protocol, seat, backoff: Backoff::default(), fit: Vec::new(), alarm: None }
+        Self { local, protocol, seat, backoff: Backoff::default(), alarm: None }
     }
 
     pub fn phase(&self, conn: ConnId) -> Option<Phase> {
@@ -99,12 +97,16 @@ impl<P: Protocol> Keeper<P> {
                 if self.phase(conn) == Some(Phase::In(Exchange::Handshake)) {
                     self.backoff.error = None;
                 }
-                self.enter(cx, conn, Phase::Fit, None);
-                self.fit.push(conn);
-                self.local.changed.set(true);
+                self.make_fit(cx, conn);
             }
             Err(error) => self.lose(cx, conn, io::Error::other(error)),
         }
+    }
+
+    fn make_fit(&mut self, cx: &mut Cx, conn: ConnId) {
+        self.enter(cx, conn, Phase::Fit, None);
+        self.local.state.borrow_mut().fit.push(conn);
+        self.local.changed.set(true);
     }
 
     /// Closes a healthy connection. `phase` is one of the two that close.
@@ -148,10 +150,8 @@ impl<P: Protocol> Keeper<P> {
         self.backoff.pause(cx.now(), cx.random(), self.local.backend.options());
         let mut pool = self.local.state.borrow_mut();
         pool.stats.failed_connects += 1;
-        while pool.established() + pool.connecting == 0
-            && let Some(waiter) = pool.next_waiter()
-        {
-            waiter(&self.local, cx, Err(PoolError::Unavailable(error.clone())));
+        while pool.established() + pool.connecting == 0 && !pool.checkouts.is_empty() {
+            pool.checkouts.answer_first(cx, Err(PoolError::Unavailable(error.clone())));
         }
     }
 
@@ -166,9 +166,9 @@ impl<P: Protocol> Handler for Keeper<P> {
     fn on_open(&mut self, cx: &mut Cx, conn: ConnId) {
         self.local.changed.set(true);
         let mut pool = self.local.state.borrow_mut();
-        let is_unwanted = cx.is_stopping() && pool.waiting.is_empty();
+        let is_unwanted = cx.is_stopping() && pool.checkouts.is_empty();
         let Some(member) = pool.members.get_mut(conn) else { return };
-        let (phase, now) = (member.phase, cx.now());
+        let (phase, now) = (member.phase, cx.recent_now());
         if phase == Phase::Dialling {
             let lifetime = self.local.backend.options().lifetime;
             member.expires = lifetime.map(|life| now + life - jitter(life / 10, cx.random()));
@@ -178,8 +178,11 @@ impl<P: Protocol> Handler for Keeper<P> {
         drop(pool);
         match phase {
             Phase::Dialling => self.begin(cx, conn, Exchange::Handshake),
-            Phase::Returning if is_spent || is_unwanted => self.retire(cx, conn, Phase::Closing),
-            Phase::Returning => self.begin(cx, conn, Exchange::Reset),
+            Phase::Returning { .. } if is_spent || is_unwanted => {
+                self.retire(cx, conn, Phase::Closing)
+            }
+            Phase::Returning { needs_reset: true } => self.begin(cx, conn, Exchange::Reset),
+            Phase::Returning { .. } => self.make_fit(cx, conn),
             _ => {}
         }
     }
@@ -229,6 +232,6 @@ impl<P: Protocol> Drop for Keeper<P> {
     fn drop(&mut self) {
         self.local.backend.quota().leave(self.seat);
         // A waiting closure may own a clone of the pool.
-        let _waiting = std::mem::take(&mut self.local.state.borrow_mut().waiting);
+        let _checkouts = std::mem::take(&mut self.local.state.borrow_mut().checkouts);
     }
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::Protocol;
 use super::local::{LocalPool, Member, Phase, PoolState};
-use crate::{ConnId, Cx};
+use crate::{ConnId, Cx, Handler, Key};
 
 /// The use of a pooled connection.
 ///
@@ -27,11 +27,17 @@ struct Claim<P: Protocol> {
 }
 
 impl<P: Protocol> Lease<P> {
-    pub(super) fn new(
+    /// Takes a writable member out of the pool, and gives it to the handler `to`.
+    #[inline]
+    pub(super) fn new<H: Handler>(
         local: &Rc<LocalPool<P>>,
         pool: &mut PoolState<P>,
+        cx: &mut Cx,
         conn: ConnId,
+        to: Key<H>,
     ) -> Option<Self> {
+        let moved = cx.transfer(conn, to);
+        debug_assert!(moved, "a writable connection has not ended");
         let Member { state, opened, expires, .. } = pool.remove(conn)?;
         let state = state?;
         pool.stats.leased += 1;
@@ -66,8 +72,12 @@ impl<P: Protocol> Lease<P> {
             && let Some(conn) = cx.renew_id(claim.conn)
         {
             claim.local = Weak::new();
-            let (phase, state, used) = (Phase::Returning, Some(state), cx.now());
+            let (needs_reset, used) = (P::needs_reset(&state), cx.recent_now());
+            let (phase, state) = (Phase::Returning { needs_reset }, Some(state));
             let mut pool = local.state.borrow_mut();
+            if !needs_reset {
+                pool.released_clean.push(conn);
+            }
             pool.stats.leased -= 1;
             let (due, lost_before) = (None, None);
             pool.insert(conn, Member { phase, state, opened, expires, used, due, lost_before });

@@ -4,13 +4,13 @@
 //! either may drop a lease or a checkout.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::collections::BTreeSet;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::keeper::Keeper;
-use super::{Backend, Exchange, PoolError, PoolStats, Protocol};
+use super::queue::CheckoutQueue;
+use super::{Backend, Exchange, PoolStats, Protocol};
 use crate::{ConnId, ConnMap, Cx, Key};
 
 pub(super) struct LocalPool<P: Protocol> {
@@ -30,27 +30,22 @@ impl<P: Protocol> LocalPool<P> {
     }
 
     /// Has the keeper look at the state before the loop sleeps, with no system call.
-    #[track_caller]
+    #[inline]
     pub fn nudge(&self, cx: &mut Cx) {
-        cx.defer(self.key, |keeper, _| keeper.local.changed.set(true));
+        // The caller may be a hook that runs after the keeper's, so there has to be another turn.
+        if !self.changed.replace(true) {
+            cx.defer(self.key, |_, _| {});
+        }
     }
 }
-
-/// A checkout's place in the queue.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Ticket {
-    pub since: Instant,
-    pub serial: u64,
-}
-
-/// Sends a waiting checkout its answer.
-pub(super) type Waiter<P> = Box<dyn FnOnce(&Rc<LocalPool<P>>, &mut Cx, Result<ConnId, PoolError>)>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Phase {
     Dialling,
     /// Released, and on its way to the keeper.
-    Returning,
+    Returning {
+        needs_reset: bool,
+    },
     In(Exchange),
     /// Its exchange is done, and the end of the turn makes it idle.
     Fit,
@@ -86,10 +81,13 @@ pub(super) struct PoolState<P: Protocol> {
     pub connecting: usize,
     pub closing: usize,
     pub yielding: usize,
-    pub waiting: BTreeMap<Ticket, Waiter<P>>,
-    /// Checkouts whose answer is on its way, and that have not been cancelled.
-    pub answered: BTreeSet<Ticket>,
-    pub next_serial: u64,
+    /// The members that have become fit in this turn.
+    pub fit: Vec<ConnId>,
+    /// Those released in this turn that need no reset. They may be lent before the keeper has seen them.
+    pub released_clean: Vec<ConnId>,
+    /// Whether another loop waits for a place. The keeper must then see every released connection.
+    pub is_contested: bool,
+    pub checkouts: CheckoutQueue,
     /// The connections of leases that were dropped. They still count as leased.
     pub abandoned: Vec<ConnId>,
     /// The counters and `leased`. The rest is worked out.
@@ -105,16 +103,17 @@ impl<P: Protocol> PoolState<P> {
             connecting: 0,
             closing: 0,
             yielding: 0,
-            waiting: BTreeMap::new(),
-            answered: BTreeSet::new(),
-            next_serial: 0,
+            fit: Vec::new(),
+            released_clean: Vec::new(),
+            is_contested: false,
+            checkouts: CheckoutQueue::default(),
             abandoned: Vec::new(),
             stats: PoolStats::default(),
         }
     }
 
     pub fn stats(&self) -> PoolStats {
-        let (idle, waiting) = (self.idle.len(), self.waiting.len());
+        let (idle, waiting) = (self.idle.len(), self.checkouts.len());
         PoolStats { open: self.members.len() + self.stats.leased, idle, waiting, ..self.stats }
     }
 
@@ -149,33 +148,57 @@ impl<P: Protocol> PoolState<P> {
         let add = |count: &mut usize| *count = count.wrapping_add_signed(step);
         match phase {
             Phase::Dialling | Phase::In(Exchange::Handshake) => {
-                [&mut self.coming, &mut self.connecting].into_iter().for_each(add);
+                add(&mut self.coming);
+                add(&mut self.connecting);
             }
-            Phase::Returning | Phase::In(_) | Phase::Fit => add(&mut self.coming),
+            Phase::Returning { .. } | Phase::In(_) | Phase::Fit => add(&mut self.coming),
             Phase::Idle if step > 0 => _ = self.idle.insert((used, conn)),
             Phase::Idle => _ = self.idle.remove(&(used, conn)),
             Phase::Reserved => {}
             Phase::Closing => add(&mut self.closing),
-            Phase::Yielding => [&mut self.closing, &mut self.yielding].into_iter().for_each(add),
+            Phase::Yielding => {
+                add(&mut self.closing);
+                add(&mut self.yielding);
+            }
         }
     }
 
-    /// Sets aside the idle connection that was used last.
-    pub fn reserve(&mut self) -> Option<ConnId> {
-        let &(_, conn) = self.idle.last()?;
-        self.set_phase(conn, Phase::Reserved);
-        Some(conn)
+    /// The connection that was used last, of those that may be lent. The caller takes it, unless it is
+    /// an idle one.
+    #[inline]
+    pub fn next_free(&mut self, cx: &mut Cx) -> Option<ConnId> {
+        while !self.is_contested
+            && let Some(conn) = self.released_clean.pop()
+        {
+            let may_be_lent = |member: &Member<P::State>| {
+                matches!(member.phase, Phase::Returning { .. } | Phase::Fit)
+                    && member.expires.is_none_or(|at| cx.recent_now() < at)
+            };
+            if self.members.get(conn).is_some_and(may_be_lent) && is_at_rest(cx, conn) {
+                return Some(conn);
+            }
+        }
+        self.idle.last().map(|(_, conn)| *conn)
     }
 
-    /// Takes the first checkout out of the queue, to be answered.
-    pub fn next_waiter(&mut self) -> Option<Waiter<P>> {
-        let (ticket, waiter) = self.waiting.pop_first()?;
-        self.answered.insert(ticket);
-        Some(waiter)
+    /// Sets the next free connection aside for a checkout.
+    #[inline]
+    pub fn reserve(&mut self, cx: &mut Cx) -> Option<ConnId> {
+        self.next_free(cx).inspect(|conn| self.set_phase(*conn, Phase::Reserved))
     }
 
-    /// When the first checkout in the queue began.
-    pub fn waiting_since(&self) -> Option<Instant> {
-        self.waiting.keys().next().map(|ticket| ticket.since)
+    /// Takes back a connection that was set aside. One with no heartbeat due has yet to be shelved.
+    pub fn put_back(&mut self, conn: ConnId) {
+        if self.members[conn].due.is_some() {
+            self.set_phase(conn, Phase::Idle);
+        } else {
+            self.set_phase(conn, Phase::Fit);
+            self.fit.push(conn);
+        }
     }
+}
+
+#[inline]
+pub(super) fn is_at_rest(cx: &mut Cx, conn: ConnId) -> bool {
+    cx.conn(conn).is_some_and(|conn| conn.is_at_rest())
 }

@@ -59,6 +59,7 @@ mod lease;
 mod local;
 mod options;
 mod protocol;
+mod queue;
 mod quota;
 mod upkeep;
 

@@ -57,6 +57,12 @@ pub trait Protocol: 'static {
         input: &mut Input,
     ) -> Result<Step, BoxError>;
 
+    /// Whether a released connection needs the [reset](Exchange::Reset). One that does not can be lent
+    /// again in the same turn. By default every connection does.
+    fn needs_reset(state: &Self::State) -> bool {
+        true
+    }
+
     /// The pool is about to close a healthy connection. This is the place to write a farewell.
     fn goodbye(&mut self, cx: &mut Cx, conn: ConnId) {}
 }
@@ -86,6 +92,10 @@ impl Protocol for () {
 
     fn start(&mut self, _: &mut Cx, _: ConnId, _: &mut (), _: Exchange) -> Step {
         Step::Done
+    }
+
+    fn needs_reset(_: &()) -> bool {
+        false
     }
 
     fn on_data(

@@ -30,6 +30,8 @@ pub(super) struct Report {
 pub(super) struct Orders {
     pub dial: usize,
     pub give_up: usize,
+    /// Whether another loop wants a connection that it has no place for.
+    pub is_contested: bool,
 }
 
 struct Seat {
@@ -61,7 +63,9 @@ impl SharedQuota {
 
     pub fn leave(&mut self, id: SeatId) {
         self.seats.remove(&id);
-        self.seats.values().for_each(|seat| seat.waker.wake_by_ref());
+        for seat in self.seats.values() {
+            seat.waker.wake_by_ref();
+        }
     }
 
     pub fn stats(&self) -> impl Iterator<Item = PoolStats> {
@@ -104,7 +108,8 @@ impl SharedQuota {
                 seat.waker.wake_by_ref();
             }
         }
-        Orders { dial: for_checkouts + for_minimum, give_up }
+        let wanted_elsewhere = self.sum(|report| report.wanted) - self.seats[&id].report.wanted;
+        Orders { dial: for_checkouts + for_minimum, give_up, is_contested: wanted_elsewhere > 0 }
     }
 
     fn report_mut(&mut self, id: SeatId) -> &mut Report {

@@ -12,6 +12,7 @@ use crate::{ConnId, Cx, Error};
 impl<P: Protocol> Keeper<P> {
     /// Runs before the loop sleeps, if anything has changed.
     pub fn balance(&mut self, cx: &mut Cx) {
+        self.local.state.borrow_mut().checkouts.start_clocks(|| cx.now());
         self.close_abandoned(cx);
         self.shelve_fit(cx);
         self.lend(cx);
@@ -21,7 +22,10 @@ impl<P: Protocol> Keeper<P> {
 
         let report = self.report(cx);
         let orders = self.local.backend.quota().settle(self.seat, report);
-        (0..orders.give_up).for_each(|_| self.give_up_one(cx));
+        self.local.state.borrow_mut().is_contested = orders.is_contested;
+        for _ in 0..orders.give_up {
+            self.give_up_one(cx);
+        }
         for _ in 0..orders.dial {
             let backend = &self.local.backend;
             let conn = cx.dial_with(backend.endpoint(), backend.options().dial.clone());
@@ -29,15 +33,15 @@ impl<P: Protocol> Keeper<P> {
         }
 
         let pool = self.local.state.borrow();
-        if pool.members.is_empty() && pool.waiting.is_empty() {
+        if pool.members.is_empty() && pool.checkouts.is_empty() {
             self.alarm = None;
         }
         let options = self.local.backend.options();
-        let timeout = pool.waiting_since().map(|since| since + options.wait_timeout);
+        let timeout = pool.checkouts.since(0).map(|since| since + options.wait_timeout);
         let would_dial = timeout.is_some() || options.min > 0;
         drop(pool);
         self.wake_at(cx, timeout);
-        self.wake_at(cx, self.backoff.until(cx.now()).filter(|_| would_dial));
+        self.wake_at(cx, self.backoff.until(cx.recent_now()).filter(|_| would_dial));
     }
 
     fn close_abandoned(&mut self, cx: &mut Cx) {
@@ -54,14 +58,17 @@ impl<P: Protocol> Keeper<P> {
     /// By now the last borrower's guards are gone, and any input that it left is ahead of the next
     /// answer in the loop's queue, so that the keeper sees it first.
     fn shelve_fit(&mut self, cx: &mut Cx) {
-        while let Some(conn) = self.fit.pop() {
+        loop {
+            let Some(conn) = self.local.state.borrow_mut().fit.pop() else { break };
             if self.phase(conn) != Some(Phase::Fit) {
                 continue;
             }
             if cx.ready(conn) && cx.writable(conn) {
                 self.enter(cx, conn, Phase::Idle, self.local.backend.options().heartbeat);
                 let deadlines = self.limits_of(&self.local.state.borrow().members[conn]);
-                deadlines.into_iter().for_each(|at| self.wake_at(cx, at));
+                for at in deadlines {
+                    self.wake_at(cx, at);
+                }
             } else {
                 self.retire(cx, conn, Phase::Closing);
             }
@@ -70,29 +77,31 @@ impl<P: Protocol> Keeper<P> {
 
     fn lend(&mut self, cx: &mut Cx) {
         let pool = self.local.state.borrow();
-        let contested = pool.waiting_since().filter(|_| !pool.idle.is_empty());
+        let contested = pool.checkouts.since(0).filter(|_| !pool.idle.is_empty());
         drop(pool);
         if contested.is_some_and(|since| self.local.backend.quota().would_starve(self.seat, since))
         {
             self.give_up_one(cx);
         }
         let mut pool = self.local.state.borrow_mut();
-        while !pool.waiting.is_empty()
-            && let Some(conn) = pool.reserve()
-            && let Some(waiter) = pool.next_waiter()
+        while !pool.checkouts.is_empty()
+            && let Some(conn) = pool.reserve(cx)
         {
-            waiter(&self.local, cx, Ok(conn));
+            pool.checkouts.answer_first(cx, Ok(conn));
         }
+        pool.released_clean.clear();
     }
 
     fn give_up_one(&mut self, cx: &mut Cx) {
         let coldest = self.local.state.borrow().idle.first().copied();
-        coldest.into_iter().for_each(|(_, conn)| self.retire(cx, conn, Phase::Yielding));
+        if let Some((_, conn)) = coldest {
+            self.retire(cx, conn, Phase::Yielding);
+        }
     }
 
     /// Checkouts are still served during a drain, but nothing is kept for later ones.
     fn wind_down(&mut self, cx: &mut Cx) {
-        if !self.local.state.borrow().waiting.is_empty() {
+        if !self.local.state.borrow().checkouts.is_empty() {
             return;
         }
         for conn in self.members() {
@@ -109,7 +118,7 @@ impl<P: Protocol> Keeper<P> {
 
     fn report(&self, cx: &Cx) -> Report {
         let pool = self.local.state.borrow();
-        let may_dial = match (self.backoff.until(cx.now()), &self.backoff.error) {
+        let may_dial = match (self.backoff.until(cx.recent_now()), &self.backoff.error) {
             (Some(_), _) => 0,
             // One attempt at a time finds out whether the server is back.
             (None, Some(_)) => usize::from(pool.connecting == 0),
@@ -118,8 +127,8 @@ impl<P: Protocol> Keeper<P> {
         Report {
             stats: pool.stats(),
             yielding: pool.yielding,
-            wanted: pool.waiting.len().saturating_sub(pool.coming).min(may_dial),
-            since: pool.waiting.keys().nth(pool.coming).map(|ticket| ticket.since),
+            wanted: pool.checkouts.len().saturating_sub(pool.coming).min(may_dial),
+            since: pool.checkouts.since(pool.coming),
             may_top_up: if cx.is_stopping() { 0 } else { may_dial },
         }
     }
@@ -139,30 +148,29 @@ impl<P: Protocol> Keeper<P> {
         if let Some(at) = at
             && self.alarm.as_ref().is_none_or(|(set, _)| at < *set)
         {
-            let delay = at.saturating_duration_since(cx.now());
-            self.alarm = Some((at, cx.after(delay, Self::on_alarm)));
+            self.alarm = Some((at, cx.at(at, Self::on_alarm)));
         }
     }
 
     fn on_alarm(&mut self, cx: &mut Cx) {
         self.alarm = None;
         self.local.changed.set(true);
-        self.members().into_iter().for_each(|conn| self.review(cx, conn));
+        for conn in self.members() {
+            self.review(cx, conn);
+        }
 
         let timeout = self.local.backend.options().wait_timeout;
         let error = self.why_none_came();
         let mut pool = self.local.state.borrow_mut();
-        while pool.waiting_since().is_some_and(|since| since + timeout <= cx.now())
-            && let Some(waiter) = pool.next_waiter()
-        {
-            waiter(&self.local, cx, Err(error.clone()));
+        while pool.checkouts.since(0).is_some_and(|since| since + timeout <= cx.now()) {
+            pool.checkouts.answer_first(cx, Err(error.clone()));
         }
     }
 
     fn why_none_came(&self) -> PoolError {
         let (pool, backend) = (self.local.state.borrow(), &self.local.backend);
         let (max, waited) = (backend.options().max, backend.options().wait_timeout);
-        match pool.waiting_since().and_then(|since| self.backoff.error_after(since)) {
+        match pool.checkouts.since(0).and_then(|since| self.backoff.error_after(since)) {
             Some(error) => PoolError::Unavailable(error),
             None if pool.connecting == 0 => PoolError::Exhausted { max, waited },
             None => {
@@ -215,7 +223,7 @@ impl<P: Protocol> Keeper<P> {
             }
             Phase::Closing | Phase::Yielding if passed(due) => cx.abort(conn),
             Phase::In(_) | Phase::Closing | Phase::Yielding => self.wake_at(cx, due),
-            Phase::Dialling | Phase::Returning | Phase::Fit | Phase::Reserved => {}
+            Phase::Dialling | Phase::Returning { .. } | Phase::Fit | Phase::Reserved => {}
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The connection pool, against a back end that each test plays by hand.
 #![cfg(feature = "pool")]
 
+mod at_once;
 mod deadlines;
 mod failures;
 mod lending;

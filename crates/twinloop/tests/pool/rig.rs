@@ -49,10 +49,17 @@ impl Protocol for Lines {
         }
     }
 
+    /// A borrower asks for no reset by setting the count to zero.
+    fn needs_reset(count: &u32) -> bool {
+        *count > 0
+    }
+
     fn goodbye(&mut self, cx: &mut Cx, conn: ConnId) {
         cx.write(conn, "bye\n");
     }
 }
+
+type OnInput = Box<dyn FnOnce(&mut Borrower, &mut Cx, ConnId, &mut Input)>;
 
 /// Consumes no input, and keeps its leases until told otherwise.
 pub struct Borrower {
@@ -61,20 +68,33 @@ pub struct Borrower {
     checkouts: Vec<Checkout<Lines>>,
     pub guards: Vec<Guard>,
     pub unconsumed: usize,
+    /// What it does with the next input.
+    pub on_input: Option<OnInput>,
 }
 
 impl Borrower {
     pub fn ask(&mut self, cx: &mut Cx) -> Answer {
         let (sender, answer) = mpsc::channel();
         self.checkouts.push(self.pool.checkout(cx, move |this: &mut Self, cx, lease| {
-            let _ = sender.send(lease.map(|lease| {
-                let conn = lease.conn();
-                SOCKETS.lock().unwrap().insert(conn, cx.conn(conn).unwrap().local_addr().unwrap());
-                this.leases.insert(conn, lease);
-                conn
-            }));
+            let _ = sender.send(lease.map(|lease| this.keep(cx, lease)));
         }));
         Answer(answer)
+    }
+
+    pub fn try_ask(&mut self, cx: &mut Cx) -> Option<ConnId> {
+        self.pool.try_checkout::<Self>(cx).map(|lease| self.keep(cx, lease))
+    }
+
+    fn keep(&mut self, cx: &mut Cx, lease: Lease<Lines>) -> ConnId {
+        let conn = lease.conn();
+        SOCKETS.lock().unwrap().insert(conn, cx.conn(conn).unwrap().local_addr().unwrap());
+        self.leases.insert(conn, lease);
+        conn
+    }
+
+    pub fn release_clean(&mut self, cx: &mut Cx, conn: ConnId) {
+        *self.leases[conn].state_mut() = 0;
+        self.release(cx, conn);
     }
 
     pub fn cancel_last(&mut self) {
@@ -104,8 +124,11 @@ impl Borrower {
 }
 
 impl Handler for Borrower {
-    fn on_data(&mut self, _: &mut Cx, _: ConnId, input: &mut Input) {
+    fn on_data(&mut self, cx: &mut Cx, conn: ConnId, input: &mut Input) {
         self.unconsumed = input.len();
+        if let Some(act) = self.on_input.take() {
+            act(self, cx, conn, input);
+        }
     }
 
     fn on_close(&mut self, _: &mut Cx, conn: ConnId, _: &Ending) {
@@ -118,7 +141,7 @@ impl Handler for Borrower {
 /// The local address of each lease's connection, which unlike its id outlasts the lease.
 static SOCKETS: Mutex<BTreeMap<ConnId, Address>> = Mutex::new(BTreeMap::new());
 
-fn same_socket(a: ConnId, b: ConnId) -> bool {
+pub fn same_socket(a: ConnId, b: ConnId) -> bool {
     let sockets = SOCKETS.lock().unwrap();
     sockets[&a] == sockets[&b]
 }
@@ -199,7 +222,8 @@ impl Rig {
         let group = builder.spawn_with(move |lp| {
             let (pool, (leases, checkouts, guards)) =
                 (shared.pool(lp, Lines(exchanges)), Default::default());
-            let key = lp.add(Borrower { pool, leases, checkouts, guards, unconsumed: 0 });
+            let key =
+                lp.add(Borrower { pool, leases, checkouts, guards, unconsumed: 0, on_input: None });
             found.lock().unwrap()[lp.index()] = Some(lp.handle(key));
             Ok(())
         });
