@@ -76,22 +76,27 @@ impl Limits {
         Self::default()
     }
 
-    /// With more than `high` bytes queued, the connection's feeders stop until `low` remain.
-    /// The defaults are 64 KiB and 256 KiB. A `low` above `high` is taken as `high`.
+    /// Sets when backpressure starts and ends. With more than `high` bytes of output queued, the
+    /// loop stops reading the connections that produce that output, until only `low` bytes remain.
+    /// Those are the connections [linked](crate::Cx::link) to this one, and this one itself if it
+    /// was not dialled and has no link. The defaults are 64 KiB and 256 KiB. A `low` above `high`
+    /// is taken as `high`.
     pub fn watermarks(self, low: usize, high: usize) -> Self {
         Self { low_watermark: low.min(high), high_watermark: high, ..self }.with_calm_output()
     }
 
-    /// Whether queued output stops the connection's feeders, as it does by default.
+    /// Whether output above the high [watermark](Self::watermarks) stops reading, as it does by
+    /// default.
     ///
-    /// Without it only eviction bounds the output. That suits subscribers, and clients that write
-    /// all their requests before they read.
+    /// Without it, the output is bounded only by the limits that reset the connection, such as
+    /// [`max_output`](Self::max_output). That suits subscribers, and clients that write all their
+    /// requests before they read.
     pub fn backpressure(self, backpressure: bool) -> Self {
         Self { backpressure, ..self }
     }
 
-    /// A write that finds more than `bytes` queued resets the connection, so one large reply
-    /// passes. The default is 64 MiB.
+    /// Resets the connection if more than `bytes` are already queued when it is written to. A
+    /// single reply may therefore be larger than this. The default is 64 MiB.
     pub fn max_output(self, bytes: usize) -> Self {
         Self { max_output: bytes, ..self }.with_calm_output()
     }
@@ -101,30 +106,32 @@ impl Limits {
         Self { soft_output: bytes, soft_output_time: time, ..self }.with_calm_output()
     }
 
-    /// Ends a connection whose handler leaves or needs more than `bytes` of input. The peer gets
-    /// the earlier replies, and then a reset. The default is 64 MiB.
+    /// Ends a connection whose handler leaves more than `bytes` of input unconsumed, or
+    /// [needs](crate::Input::need) more than that. The peer gets the earlier replies, and then a
+    /// reset. The default is 64 MiB.
     pub fn max_input(self, bytes: usize) -> Self {
         Self { max_input: bytes, ..self }
     }
 
     /// With this many [reserved](crate::Cx::reserve) replies due, the connection is not ready until
-    /// half of them are in. The default is 1,024.
+    /// no more than half as many are due. The default is 1,024.
     pub fn max_reserved(self, replies: usize) -> Self {
         Self { max_reserved: replies, ..self }
     }
 
-    /// Closes a connection that has neither received nor sent for this long. One that is paused,
-    /// held, or has output under way or results due is not idle. One that is relayed, or has sent
-    /// part of a message, is reset. Off by default.
+    /// Closes a connection that has neither received nor sent for this long. A connection is not
+    /// idle while it is paused or held, or has output under way or offloaded results due. If it is
+    /// relayed or has unconsumed input, it ends in a reset instead of FIN. Off by default.
     pub fn idle_timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
         Self { idle_timeout: timeout.into(), ..self }
     }
 
     /// Resets a connection whose peer has acknowledged none of its waiting output for this long.
-    /// It is checked four times a period.
+    /// The loop checks four times in each such period.
     ///
-    /// The default is 60 s, but 10 minutes for a relayed or dialled connection whose peer still
-    /// answers and has merely stopped reading. A timeout that is set here applies to those too.
+    /// The default is 60 s, but 10 minutes for a relayed or dialled connection whose peer has
+    /// stopped reading but still answers TCP's probes. A timeout that is set here applies to those
+    /// too.
     pub fn stall_timeout(self, stall_timeout: Duration) -> Self {
         Self { stall_timeout: Some(stall_timeout), ..self }
     }
@@ -148,14 +155,14 @@ impl Limits {
 
     /// Limits how fast input is taken, which pushes back on the peer. Off by default.
     ///
-    /// Each read, of up to 64 KiB by default, is kept back whole until the rate allows it. So at a
+    /// Each read, of up to 96 KiB by default, is kept back whole until the rate allows it. So at a
     /// low rate, bulk input comes in steps.
     pub fn read_rate(self, rate: impl Into<Option<Rate>>) -> Self {
         Self { read_rate: rate.into(), ..self }
     }
 
     /// Limits how fast output is sent. What waits counts towards the watermarks and the limits on
-    /// output, and is not taken for a stall. Off by default.
+    /// output, but not towards the stall timeout. Off by default.
     ///
     /// Under a transform, both rates count plain bytes. A relay with either does not splice.
     pub fn write_rate(self, rate: impl Into<Option<Rate>>) -> Self {

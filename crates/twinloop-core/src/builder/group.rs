@@ -78,10 +78,17 @@ impl<S: Fn(&mut Loop) -> Result<(), BoxError> + Sync> Plan<'_, S> {
 
 /// Running. If one loop fails to start or dies, the others stop and its error is returned.
 impl Builder {
-    /// Runs a handler from `make` on each loop, the first of them on this thread, until they end.
+    /// Calls `make` on each loop to create its handler, and runs the loops until they end. The
+    /// first loop runs on this thread.
     ///
-    /// `make` can start timers and dials, and learns its loop from [`Cx::loop_index`]. The loops end
-    /// together, once none has a listener, a connection, a timer or a message left.
+    /// `make` can start timers and dials, and learns its loop from [`Cx::loop_index`]. The loops
+    /// end together, after a stop or once none has any work left, such as a listener, a connection,
+    /// a timer, a job or a message.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is invalid, the engine cannot start, an address cannot be bound, or a loop
+    /// fails as described for [`Loop::run`].
     pub fn run<H: Handler>(self, make: impl Fn(&mut Cx) -> H + Sync) -> Result<()> {
         self.run_with(|lp| Ok(_ = lp.add_with(&make)))
     }
@@ -192,7 +199,7 @@ impl Group {
         }
     }
 
-    /// Stops with a drain, and joins.
+    /// [Stops](Control::stop) the loops with a drain, and blocks until they have ended.
     pub fn shutdown(self) -> Result<()> {
         self.control.stop();
         self.join()

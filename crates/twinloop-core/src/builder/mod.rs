@@ -29,7 +29,8 @@ const MAX_THREADS: usize = 1024;
 
 type OnListening = Box<dyn Fn(&Address, &str) + Send + Sync>;
 
-/// Configures and starts a loop or a group of loops. Mistakes are reported when it starts.
+/// Configures and starts a loop or a group of loops. An invalid setting, such as a bad address, is
+/// reported by the call that starts the loops.
 #[must_use]
 pub struct Builder {
     engine: Option<EngineKind>,
@@ -100,17 +101,18 @@ impl Builder {
         Self { engine: engine.into(), ..self }
     }
 
-    /// Sets sizes inside the engine.
+    /// Sets the sizes of the engine's read buffers and queues.
     pub fn engine_options(self, engine_options: EngineOptions) -> Self {
         Self { engine_options, ..self }
     }
 
-    /// Listens for the first handler; see [`Cx::listen`]. It can be called more than once.
+    /// Listens on an address; see [`Cx::listen`]. Its clients go to the first handler that is added
+    /// to each loop, not counting [layers](Loop::add_layer). It can be called more than once.
     pub fn listen(self, on: impl ToEndpoint) -> Self {
         self.listen_with(on, ListenOptions::new())
     }
 
-    /// Listens for the first handler, with options.
+    /// Like [`listen`](Self::listen), with options.
     pub fn listen_with(mut self, on: impl ToEndpoint, options: ListenOptions) -> Self {
         match on.to_endpoint() {
             Ok(endpoint) => self.listen.push((endpoint, options)),
@@ -119,14 +121,16 @@ impl Builder {
         self
     }
 
-    /// Accepts for the first handler on a socket that already listens; see [`Cx::listen_on`].
+    /// Like [`listen`](Self::listen), for a socket that already listens; see [`Cx::listen_on`].
     pub fn listen_on(mut self, socket: impl Into<socket2::Socket>) -> Self {
         self.inherited.push(socket.into());
         self
     }
 
     /// If systemd has [passed sockets](crate::activated_sockets), accepts on those in place of the
-    /// addresses given so far. Clients then wait in the backlog while the service restarts.
+    /// addresses given so far. Clients then wait in the backlog while the service restarts. The
+    /// passed sockets get the default [`ListenOptions`], not those given with the addresses that
+    /// they replace.
     pub fn socket_activation(mut self) -> Self {
         match sys::activated_sockets() {
             Ok(sockets) if sockets.is_empty() => self.activation = Some(self.listen.len()),
@@ -179,9 +183,10 @@ impl Builder {
         self
     }
 
-    /// The most bytes that each loop's connections hold together: their input and output, and what
-    /// transforms, jobs and remote writers keep of those. Past it, the connections that hold the most
-    /// are reset. The default is 1 GiB.
+    /// Each loop's memory budget: the most bytes that its connections may hold together. That
+    /// counts their input and output, including what transforms, offloaded jobs and remote writers
+    /// hold of it. Past the budget, the connections that hold the most are reset. The default is
+    /// 1 GiB.
     pub fn max_buffered(mut self, bytes: usize) -> Self {
         self.config.max_buffered = bytes;
         self
@@ -202,8 +207,8 @@ impl Builder {
     /// Polls without sleeping for up to this long after each event, which spends a core to save the
     /// time of a wake-up. Off by default.
     ///
-    /// While events keep coming further apart than that, polling would catch none, so the loop
-    /// sleeps at once. The first shorter gap starts it again.
+    /// If events keep arriving further apart than this time, polling would catch none of them, so
+    /// the loop stops polling. It starts again after the first shorter gap.
     pub fn busy_poll(mut self, spin: impl Into<Option<Duration>>) -> Self {
         self.config.busy_poll = spin.into();
         self
@@ -241,7 +246,7 @@ impl Builder {
         Self { threads, ..self }
     }
 
-    /// How clients are spread over the loops. By default they are dealt out in turn.
+    /// How clients are spread over the loops. The default is round-robin.
     pub fn spread(mut self, spread: Spread) -> Self {
         self.config.spread = spread;
         self
@@ -252,7 +257,8 @@ impl Builder {
         Self { pin_cores, ..self }
     }
 
-    /// The most posts that may wait for each loop, at least 1. The default is 4,096.
+    /// The most [posts](crate::LoopHandle::post) that may wait for each loop, at least 1. The
+    /// default is 4,096.
     pub fn mailbox_capacity(self, mailbox_capacity: usize) -> Self {
         Self { mailbox_capacity, ..self }
     }
@@ -288,7 +294,7 @@ impl Builder {
         Ok(lp)
     }
 
-    /// Whether it has been given something to listen on, even if that will prove to be a mistake.
+    /// Whether it has been given something to listen on, even an invalid address.
     pub fn has_listeners(&self) -> bool {
         !self.listen.is_empty() || !self.inherited.is_empty() || self.mistake.is_some()
     }

@@ -30,7 +30,7 @@ impl Cx {
         Some(ConnView::new(self, conn))
     }
 
-    /// The current handler's connections and dials, but for those that are closing or relayed.
+    /// The current handler's connections and dials, except those that are closing or relayed.
     pub fn connections(&self) -> Vec<ConnId> {
         let current = self.registry.current;
         self.conns.select(|conn| {
@@ -61,7 +61,8 @@ impl Cx {
     /// Gives the connection to another handler, with its buffered input, queued output and guards.
     ///
     /// That handler gets `on_open` and every later callback; the present one gets no more. Returns
-    /// `false` if the connection is gone, or so far gone that only its last callback remains.
+    /// `false` if the id is stale, or if the connection has ended and only its last callback
+    /// remains.
     ///
     /// # Panics
     ///
@@ -73,8 +74,9 @@ impl Cx {
         self.on_live(conn, |conns, env, slot| conns.transfer(env, slot, handler)).is_some()
     }
 
-    /// Gives the connection a new id, which later callbacks use. The old one becomes stale, and its
-    /// remote writers closed; guards stay in force. A pool does this between two borrowers.
+    /// Gives the connection a new id, which later callbacks use. The old id becomes stale, and the
+    /// connection's remote writers are closed. Its guards stay in force. Returns `None` if the
+    /// connection has ended. A pool does this between two borrowers.
     #[must_use = "the old id is stale"]
     pub fn renew_id(&mut self, conn: ConnId) -> Option<ConnId> {
         self.on_live(conn, Conns::renew_id)
@@ -92,15 +94,15 @@ impl Cx {
         self.on_live(conn, Conns::close);
     }
 
-    /// Discards input, and [closes](Self::close) once nothing more is due to be written: no offloaded
-    /// result, no [`on_writable`](Handler::on_writable) for a producer that had to stop, and nothing
-    /// from a [`RemoteWriter`](crate::RemoteWriter).
+    /// Discards input, and [closes](Self::close) once no more output is due. It waits for offloaded
+    /// results, for [reserved](Self::reserve) replies, for [`on_writable`](Handler::on_writable) if
+    /// the output has passed the high watermark, and for any [`RemoteWriter`](crate::RemoteWriter).
     pub fn finish(&mut self, conn: ConnId) {
         self.on_live(conn, Conns::finish);
     }
 
-    /// [Finishes](Self::finish) each of the current handler's [connections](Self::connections) once it
-    /// is not in use. This is the default answer to [`on_shutdown`](Handler::on_shutdown).
+    /// [Finishes](Self::finish) each of the current handler's [connections](Self::connections) once
+    /// it is not in use. [`on_shutdown`](Handler::on_shutdown) calls this by default.
     ///
     /// A connection is in use while it is paused, held or linked to another. Dialled connections are
     /// in use until the clients have all been finished.
@@ -113,8 +115,8 @@ impl Cx {
         self.on_live(conn, |conns, env, slot| conns.end(env, slot, CloseReason::Aborted));
     }
 
-    /// Like [`close`](Self::close), for output that is not whole: what is queued is still sent, and
-    /// once the peer has acknowledged it, a reset takes the place of FIN.
+    /// Like [`close`](Self::close), for output that is incomplete: what is queued is still sent,
+    /// and once the peer has acknowledged it, a reset takes the place of FIN.
     pub fn cut(&mut self, conn: ConnId) {
         self.on_live(conn, |conns, env, slot| conns.cut(env, slot, CloseReason::Aborted));
     }
@@ -170,15 +172,18 @@ impl Cx {
 
 /// Input and flow control. On a stale id, each guard has no effect.
 impl Cx {
-    /// Whether the handler should go on with this connection's next message: it is not paused,
-    /// held, closing or transferred, and nothing that it feeds is above the high watermark.
+    /// Whether the handler should go on with this connection's next message.
+    ///
+    /// It is `false` if the connection is paused, held, closing or transferred, or has too many
+    /// offloaded results or reserved replies due. It is also `false` under backpressure from the
+    /// connection's own output, or from that of a connection that it is [linked](Self::link) to.
     #[inline]
     pub fn ready(&self, conn: ConnId) -> bool {
         self.conns.get(conn).is_some_and(|conn| conn.is_ready())
     }
 
-    /// Stops reading, which pushes back on the peer. Nothing is heard of the input, or of its end,
-    /// until the guard is dropped; then what was left unconsumed is offered again.
+    /// Stops reading, which pushes back on the peer. Neither `on_data` nor `on_end` is called until
+    /// the guard is dropped. Then any unconsumed input is offered again.
     pub fn pause(&mut self, conn: ConnId) -> Guard {
         self.conns.guard(&mut self.env, conn, Effect::Pause)
     }
@@ -189,11 +194,12 @@ impl Cx {
         self.conns.guard(&mut self.env, conn, Effect::Hold)
     }
 
-    /// Declares that input from `from` becomes output of `to`, so `from` stops while `to` is above
-    /// its high watermark.
+    /// Declares that input from `from` becomes output of `to`, so the loop stops reading `from`
+    /// while the output of `to` is above its high watermark.
     ///
-    /// An accepted connection is stopped by its own output until it has a link; link it to itself as
-    /// well to keep that. A link ends with its guard or with either connection.
+    /// By default, reading from an accepted connection stops while its own output is above the high
+    /// watermark. A link from it replaces that rule; to keep both, also call `link(from, from)`. A
+    /// link ends with its guard or with either connection.
     pub fn link(&mut self, from: ConnId, to: ConnId) -> Guard {
         self.conns.guard(&mut self.env, from, Effect::Link { to })
     }

@@ -10,8 +10,8 @@ use crate::id::ConnId;
 use crate::stats::Stats;
 use crate::thread::{Call, lock};
 
-/// Stops, lists and adjusts a group of loops, or a lone one, from any thread. It does not keep
-/// them running.
+/// A handle to a group of loops, or to a single loop, that any thread can use to stop them, list or
+/// close their connections, and read their counters. It does not keep the loops running.
 #[derive(Clone)]
 pub struct Control(Arc<Shared>);
 

@@ -13,7 +13,9 @@ use crate::id::ConnId;
 /// The callbacks of a set of connections. A handler lives on one loop, so it needs no locks.
 ///
 /// No callback runs inside another: whatever a call on [`Cx`] causes arrives later. A panic in a
-/// callback that names a connection aborts that connection alone; any other stops the loop.
+/// callback that names a connection aborts that connection alone, unless
+/// [`on_panic`](crate::Builder::on_panic) says otherwise. A panic in any other callback stops the
+/// loop.
 pub trait Handler: Any {
     /// The handler that this one wraps, if any. It must be the same one at every call.
     ///
@@ -60,8 +62,9 @@ pub trait Handler: Any {
         }
     }
 
-    /// Comes in place of [`on_open`](Self::on_open) for a client of the listener that is bound to
-    /// `listener`. By default it calls `on_open`, except in a [wrapper](Self::wrapped).
+    /// Called in place of [`on_open`](Self::on_open) for an accepted client. `listener` is the
+    /// bound address of the listener that accepted it. By default it calls `on_open`, except in a
+    /// [wrapper](Self::wrapped).
     fn on_accept(&mut self, cx: &mut Cx, conn: ConnId, listener: &Address) {
         match self.wrapped() {
             Some(inner) => inner.on_accept(cx, conn, listener),
@@ -69,8 +72,8 @@ pub trait Handler: Any {
         }
     }
 
-    /// The handshake of the connection's [transform](Cx::set_transform) is complete. None of its
-    /// input comes before this.
+    /// The handshake of the connection's [transform](Cx::set_transform) is complete. No decoded
+    /// input is offered before this call.
     fn on_secured(&mut self, cx: &mut Cx, conn: ConnId) {
         if let Some(inner) = self.wrapped() {
             inner.on_secured(cx, conn);
@@ -95,8 +98,8 @@ pub trait Handler: Any {
         }
     }
 
-    /// The peer finished sending while the connection was [held](Cx::hold), or before. It is called
-    /// at most once for each hold, or for several that overlap.
+    /// The connection is [held](Cx::hold), and its peer has finished sending, during the hold or
+    /// before it. It is called at most once for each hold, or for several that overlap.
     ///
     /// The peer may have gone, or may be waiting for replies. Close here to cancel a blocked request;
     /// otherwise the buffered input and [`on_end`](Self::on_end) follow when the hold ends.
@@ -114,7 +117,7 @@ pub trait Handler: Any {
     }
 
     /// The socket has failed, so nothing more will be sent. Input that had arrived is still offered
-    /// before [`on_close`](Self::on_close), which is why a pause or a link can put that off.
+    /// before [`on_close`](Self::on_close), so a pause or a link can delay `on_close`.
     fn on_write_failed(&mut self, cx: &mut Cx, conn: ConnId, error: &io::Error) {
         if let Some(inner) = self.wrapped() {
             inner.on_write_failed(cx, conn, error);
@@ -130,7 +133,9 @@ pub trait Handler: Any {
 
     /// The connection is over. This is its last callback, and the last time [`Cx::conn`] knows it.
     ///
-    /// After a close it can come as late as the linger time; [`Cx::is_open`] says no at once.
+    /// After [`Cx::close`], it comes only once the output has been sent and the peer has closed
+    /// too, or an error or a timeout has ended the wait. [`Cx::is_open`] returns `false` from the
+    /// moment of the close.
     fn on_close(&mut self, cx: &mut Cx, conn: ConnId, ending: &Ending) {
         if let Some(inner) = self.wrapped() {
             inner.on_close(cx, conn, ending);

@@ -12,12 +12,15 @@ pub(crate) type Leave = Box<dyn FnOnce(&mut Handlers, &mut Cx, Result<(), MoveEr
 
 /// Moving a connection. A method with a type `H` panics if that is not the current handler's.
 impl Cx {
-    /// Moves a connection to the current handler's twin on the loop `loop_index`, as
-    /// [`detach`](Self::detach) and [`attach`](Self::attach) would.
+    /// Moves a connection to the loop `loop_index`, as [`detach`](Self::detach) and
+    /// [`attach`](Self::attach) would. It goes to the current handler's *twin*: the handler with
+    /// the same type and [`Key`] on that loop, which exists if both loops were set up the same way.
     ///
     /// `then` is called where the connection ends up, so it can carry the connection's own state.
-    /// On the other loop it gets the new id, after `on_open` and before any input. If the connection
-    /// cannot move, it is called here with the reason, and the old id stays good.
+    /// On the other loop it gets the new id, after `on_open` and before any input. If the
+    /// connection cannot move, it is called here with the reason, and the old id stays valid. If
+    /// the other loop's engine refuses the socket, the connection is reset, and `then` is called
+    /// there with [`MoveError::Attach`].
     ///
     /// ```
     /// # use twinloop::*;
@@ -70,13 +73,15 @@ impl Cx {
 
     /// Takes a connection out of this loop, with its unread input, queued output, half-close state,
     /// limits and transform. `done` gets it in a later turn, and `on_close` follows with
-    /// [`Moved`](crate::CloseReason::Moved). Its guards end there.
+    /// [`Moved`](crate::CloseReason::Moved). Its guards then have no more effect.
     ///
-    /// It is paused from now on. It leaves once its output has passed the before-sleep hook, and
-    /// after any dial, handshake, offloaded result, reserved reply, held output or queued file that is under way.
+    /// The connection is paused from this call on. It leaves once the before-sleep hook has
+    /// succeeded for its output. It also waits for any dial, handshake, offloaded result, reserved
+    /// reply, held output or queued file that is under way.
     ///
-    /// If it cannot leave, `done` gets the reason, and the connection goes on as if nothing had been
-    /// asked. `done` is dropped uncalled only if the loop fails or is cut short.
+    /// If it cannot leave, `done` gets the reason, and the connection goes on as if nothing had
+    /// been asked. `done` is dropped uncalled only if the loop fails, or stops without finishing
+    /// its drain.
     #[track_caller]
     pub fn detach<H: Handler>(
         &mut self,
@@ -91,8 +96,9 @@ impl Cx {
         self.departures.add(&mut self.env, &mut self.conns, (conn, None), leave);
     }
 
-    /// [Detaches](Self::detach) both sides of a relay, or neither. `done` gets `conn` first. To go
-    /// on, attach both and [`relay`](Self::relay) them in one callback.
+    /// [Detaches](Self::detach) both sides of a relay, or neither. In the array that `done` gets,
+    /// `conn` is first. To resume the relay, attach both and [`relay`](Self::relay) them in one
+    /// callback.
     #[track_caller]
     pub fn detach_relay<H: Handler>(
         &mut self,
@@ -117,7 +123,8 @@ impl Cx {
     /// Makes a detached connection one of the current handler's, on any loop and either engine.
     ///
     /// The handler gets `on_open`, then the unread input, and `on_end` if the input has ended. A
-    /// loop that is draining takes it too, and winds it down if the handler has wound down the rest.
+    /// loop that is draining takes it too, and if the handler has already called
+    /// [`wind_down`](Self::wind_down), that applies to this connection as well.
     ///
     /// # Errors
     ///

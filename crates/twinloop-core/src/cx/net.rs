@@ -15,19 +15,25 @@ use crate::to_endpoint::ToEndpoint;
 
 /// Listening. While a group is being set up, the loops that make the same call share one port.
 impl Cx {
-    /// Listens for the current handler, and returns the bound address, which tells the port if 0
-    /// was asked for.
+    /// Listens on an address, and gives its clients to the current handler. Returns the bound
+    /// address, which has the chosen port if you asked for port 0.
     ///
-    /// A host name is looked up on this thread, and each of its addresses that this machine has is
-    /// bound. The first, IPv4 before IPv6, is returned and stands for them all. The socket file of a
-    /// `unix:` address replaces a stale one, and is removed when the listener closes.
+    /// A host name is looked up on this thread, which blocks the loop, and each of its addresses
+    /// that this machine has is bound. The first, IPv4 before IPv6, is returned and identifies the
+    /// whole listener. The socket file of a `unix:` address replaces a stale one, and is removed
+    /// when the listener closes.
     ///
     /// `[::]` takes IPv4 clients too. To listen on `0.0.0.0` as well, do that first.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BadAddress`] if the address does not parse, [`Error::Listen`] if it cannot be
+    /// resolved or bound, and [`Error::Stopped`] if the loop is stopping.
     pub fn listen(&mut self, on: impl ToEndpoint) -> Result<Address> {
         self.listen_with(on, ListenOptions::new())
     }
 
-    /// Listens for the current handler, with options.
+    /// Like [`listen`](Self::listen), with options.
     pub fn listen_with(&mut self, on: impl ToEndpoint, options: ListenOptions) -> Result<Address> {
         let endpoint = on.to_endpoint()?;
         self.refuse_if_stopping()?;
@@ -68,8 +74,9 @@ impl Cx {
         if self.is_stopping() { Err(Error::Stopped) } else { Ok(()) }
     }
 
-    /// Has `bind` make a socket of the program's own, at the address that [`listen`](Self::listen)
-    /// would return. The port of a [watch](Self::watch) that has been dropped is free by then.
+    /// Resolves `on` as [`listen`](Self::listen) does, and calls `bind` with the address so that
+    /// you can make a socket of your own, such as a UDP socket. The descriptors of dropped
+    /// [watches](Self::watch) are closed first, so their ports are free.
     pub fn bind_socket<T>(
         &mut self,
         on: impl ToEndpoint,
@@ -95,8 +102,9 @@ impl Cx {
         found
     }
 
-    /// Pauses or resumes this loop's accepting on the listener that is bound to `address`. Meanwhile
-    /// clients go to the other loops that are dealt them, or else wait in the backlog.
+    /// Pauses or resumes this loop's accepting on the listener that is bound to `address`. While it
+    /// is paused, new clients go to the other loops that share the listener's socket. If none of
+    /// those accepts, they wait in the backlog.
     pub fn set_accepting(&mut self, address: &Address, on: bool) {
         self.listeners.set_accepting(&mut self.env, address, on);
     }
@@ -115,8 +123,9 @@ impl Cx {
 impl Cx {
     /// Connects for the current handler. The id can be written to at once.
     ///
-    /// Either `on_open` or `on_dial_failed` follows, the latter for a bad address too. A dialled
-    /// connection is never stopped by its own backlog: see [`link`](Self::link).
+    /// Either `on_open` or `on_dial_failed` follows; a bad address also gives `on_dial_failed`.
+    /// Unlike an accepted connection, a dialled one is still read while its own output is above the
+    /// high watermark; see [`link`](Self::link).
     ///
     /// Once the loop has ended, as in the callbacks that a drop causes, the id is stale from the
     /// start and nothing follows.
@@ -144,13 +153,14 @@ impl Cx {
 
     /// Joins two connections until they end, with backpressure each way.
     ///
-    /// Input that is buffered goes first. FIN passes on in each direction by itself. If one side
-    /// breaks, the other is reset once it has received what came before, and if the process dies,
-    /// both are. Bulk traffic between plain sockets goes by `splice`. The handlers get no more input,
-    /// and still get `on_close`.
+    /// Buffered input is forwarded first. A FIN is passed on in each direction separately. If one
+    /// side fails, the other is reset once it has received the earlier bytes. If this process dies,
+    /// both are reset. Bulk traffic between plain sockets goes by `splice`. The handlers get no
+    /// more input, and still get `on_close`.
     ///
-    /// Either side may be dialling: no input is taken until it connects, so `on_dial_failed` can
-    /// relay the other side elsewhere, or write to it and close it. Otherwise that side is reset.
+    /// Either side may still be dialling, and no input is forwarded until it connects. If the dial
+    /// fails, `on_dial_failed` can therefore relay the other side elsewhere, or write an error to
+    /// it and close it. If it does neither, the other side is reset.
     ///
     /// Returns `false`, and changes nothing, if either is stale, closing or in another relay.
     #[must_use = "if it returns `false`, both stay open; `relay_or_abort` sees to that"]

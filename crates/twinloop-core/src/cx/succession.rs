@@ -13,8 +13,9 @@ impl Cx {
         self.listeners.sockets(&mut self.env)
     }
 
-    /// Leaves new clients in the backlog of this loop's sockets, or goes back to accepting them.
-    /// Unlike [`set_accepting`](Self::set_accepting), it still serves all that have been accepted.
+    /// Suspends or resumes accepting on this loop's sockets. While they are suspended, new clients
+    /// wait in the backlog. The loop still takes the clients that have already been accepted for
+    /// it, which a pause by [`set_accepting`](Self::set_accepting) would stop.
     pub fn suspend_listeners(&mut self, suspended: bool) {
         self.listeners.suspend(&mut self.env, suspended);
     }
@@ -26,8 +27,8 @@ impl Cx {
         self.inbox.mailbox.tell(Message::CloseListeners);
     }
 
-    /// Makes the socket files of this loop's inherited listeners its own to remove, and closes the
-    /// inherited sockets that no loop has asked for.
+    /// Makes this loop responsible for removing the socket files of its inherited listeners, and
+    /// closes the inherited sockets that no loop has asked for.
     pub fn take_charge_of_listeners(&mut self) {
         self.listeners.take_charge(&mut self.env);
     }

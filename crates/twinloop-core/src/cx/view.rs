@@ -1,4 +1,4 @@
-//! The rarer things that can be asked of one connection.
+//! Inspecting and adjusting one connection.
 
 use std::io;
 use std::rc::Rc;
@@ -10,7 +10,7 @@ use crate::conn::{Conn, ConnInfo, Transform};
 use crate::id::ConnId;
 use crate::limits::Limits;
 
-/// One connection, from [`Cx::conn`].
+/// Inspects and adjusts one connection. Get it from [`Cx::conn`].
 #[derive(Debug)]
 pub struct ConnView<'a> {
     cx: &'a mut Cx,
@@ -99,8 +99,9 @@ impl<'a> ConnView<'a> {
         self.cx.conns.set_held(&mut self.cx.env, self.id.slot, bytes);
     }
 
-    /// Has `on_close` given the input that is unconsumed when the connection closes or fails, which
-    /// is otherwise discarded. It is off by default, and after a transfer.
+    /// If `keep` is set, input that is unconsumed when the connection closes or fails is passed to
+    /// `on_close` in [`Ending::unconsumed`](crate::Ending::unconsumed), instead of being discarded.
+    /// This is off by default, and a transfer turns it off.
     pub fn keep_input_for_close(&mut self, keep: bool) {
         self.cx
             .conns

@@ -34,7 +34,8 @@ impl DialOptions {
         Self { timeout, ..self }
     }
 
-    /// The head start that each of a name's addresses has on the next. The default is 250 ms.
+    /// If a name has several addresses, how long to wait for one to connect before also trying the
+    /// next. The default is 250 ms.
     pub fn attempt_delay(self, attempt_delay: Duration) -> Self {
         Self { attempt_delay, ..self }
     }

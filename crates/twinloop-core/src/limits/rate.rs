@@ -10,7 +10,8 @@ const BURST: Duration = Duration::from_millis(100);
 const PIECES_PER_SECOND: u64 = 50;
 
 /// A limit on bytes a second, for [`Limits::read_rate`](crate::Limits::read_rate) and
-/// [`write_rate`](crate::Limits::write_rate). After a rest, a tenth of a second's worth passes at once.
+/// [`write_rate`](crate::Limits::write_rate). After an idle period it allows a burst of a tenth of
+/// a second's bytes.
 ///
 /// ```
 /// use twinloop::{Builder, Limits, ListenOptions, Rate};
@@ -42,7 +43,7 @@ impl Rate {
     }
 
     /// One limit for all the connections that have this value or a clone of it, on any loop. Busy
-    /// ones take turns. Make it once, outside the setup that each loop runs.
+    /// connections take turns. Make it once, outside the setup that each loop runs.
     ///
     /// # Panics
     ///

@@ -7,11 +7,12 @@ use crate::limits::Limits;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Spread {
-    /// The first loop accepts, and deals the clients out in turn.
+    /// The first loop accepts, and assigns the clients to the loops in turn.
     #[default]
     RoundRobin,
     /// Each loop has its own socket with `SO_REUSEPORT`, and the kernel chooses by hash. Unix
-    /// sockets and inherited listeners are still dealt out, as is everything off Linux.
+    /// sockets and inherited listeners still use `RoundRobin`, as does every listener on systems
+    /// other than Linux.
     ReusePort,
 }
 
@@ -69,14 +70,17 @@ impl ListenOptions {
     }
 
     /// The permissions of a Unix socket's file, such as `0o660` to let its group connect. They are
-    /// set before any client can connect. By default the umask decides, as it does off Unix.
+    /// set before any client can connect. By default the umask decides. An abstract socket has no
+    /// permissions, so listening on one with a mode is an error. On systems other than Unix, the
+    /// mode is ignored.
     pub fn mode(mut self, mode: impl Into<Option<u32>>) -> Self {
         self.bind.mode = mode.into();
         self
     }
 
-    /// Tells apart listeners on port 0 whose handlers have the same type. A group's loops share those
-    /// that match in both, or else pair them in the order of their calls.
+    /// Tells apart listeners on port 0 whose handlers have the same type. A group's loops share a
+    /// listener on port 0 if its handler type and its name both match. Several that match are
+    /// paired in the order of the `listen` calls.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
     }

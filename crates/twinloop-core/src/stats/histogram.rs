@@ -4,7 +4,8 @@ use std::time::Duration;
 /// Bounds of 1 µs, 2 µs, 4 µs and so on up to about 8 s, and one bucket with none.
 const BUCKETS: usize = 25;
 
-/// How many times fell in each range. Each range ends at twice the last, from 1 µs to about 8 s.
+/// A histogram of durations. Each bucket's upper bound is twice the previous one, from 1 µs to
+/// about 8 s, and a last bucket holds anything longer.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Histogram {
     counts: [u64; BUCKETS],
@@ -21,17 +22,18 @@ impl Histogram {
         self.nanos = self.nanos.wrapping_add(nanos);
     }
 
-    /// How many times there are.
+    /// How many durations have been recorded.
     pub fn count(&self) -> u64 {
         self.counts.iter().sum()
     }
 
-    /// All the times added up.
+    /// The sum of the recorded durations.
     pub fn sum(&self) -> Duration {
         Duration::from_nanos(self.nanos)
     }
 
-    /// Each range's longest time, and how many fell in that range alone. The last has no bound.
+    /// Each bucket's inclusive upper bound and its count, which is not cumulative. The last bucket
+    /// has no bound.
     pub fn buckets(&self) -> impl Iterator<Item = (Option<Duration>, u64)> {
         let bound =
             |bucket: usize| (bucket + 1 < BUCKETS).then(|| Duration::from_micros(1 << bucket));

@@ -20,17 +20,17 @@ pub struct Stats {
     pub accepted: u64,
     /// Clients turned away at the connection limit.
     pub refused: u64,
-    /// Times that accepting failed or had to rest, usually for want of descriptors.
+    /// Times that accepting failed or was paused, usually for lack of descriptors.
     pub accept_errors: u64,
     /// Dials that connected.
     pub dialled: u64,
-    /// Dials that did not.
+    /// Dials that did not connect.
     pub dials_failed: u64,
     /// Connections that have closed, or have been detached.
     pub closed: u64,
     /// Connections that have left for another loop or process.
     pub detached: u64,
-    /// Connections that have come from one.
+    /// Connections that have come from another loop or process.
     pub attached: u64,
     /// Reads that brought bytes.
     pub reads: u64,
