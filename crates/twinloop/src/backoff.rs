@@ -16,8 +16,9 @@ impl Pauses {
 
     /// Starts a pause, unless one is in force: attempts that fail together count once.
     ///
-    /// Only time forgives. Were a success to, a server that accepts and hangs up would be dialled
-    /// at the shortest pause for ever.
+    /// The pause returns to `first` only after `max` has passed without a failure. If a successful
+    /// connect reset it, a server that accepts and hangs up would be dialled at the shortest pause
+    /// for ever.
     pub fn start(&mut self, now: Instant, random: u64, first: Duration, max: Duration) {
         let pause = match self.last {
             Some((_, until)) if now < until => return,

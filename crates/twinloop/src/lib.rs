@@ -16,15 +16,21 @@
 //! }
 //! ```
 //!
-//! A [`Handler`] receives the callbacks of its connections, and acts through a [`Cx`]. A [`Builder`]
-//! runs one on each thread of a group, or makes a [`Loop`] that you fill and drive yourself.
+//! A [`Handler`] receives the callbacks of its connections, and acts through a [`Cx`]. A
+//! [`Builder`] runs one on each thread of a group, or makes a [`Loop`] that you fill and drive
+//! yourself.
+//!
+//! A *turn* is one iteration of a loop. A *dial* is an outgoing connection, and a *relay* is two
+//! connections whose bytes the loop forwards to each other. A *stop* is a graceful shutdown, and
+//! the *drain* is the period in which open connections may then finish.
 //!
 //! # Features
 //!
-//! `nio` and `aio`, the engines, and `signal`, for callbacks on signals, are on by default.
-//! `cli`, `codec`, `hyper`, `log`, `metrics`, `pool`, `proxy-protocol`, `reconnect`, `sim`,
-//! `task`, `tls`, `udp` and `upgrade` each add the module of that name, and `tokio-codec` adds
-//! tokio-util's codecs to `codec`.
+//! `nio` and `aio`, the engines, and `signal`, for callbacks on signals, are on by default. `cli`,
+//! `codec`, `hyper`, `log`, `metrics`, `pool`, `proxy-protocol`, `reconnect`, `sim`, `task`, `tls`,
+//! `udp` and `upgrade` each add the module of that name, though `upgrade` exists only on Linux.
+//! `tokio-codec` adds tokio-util's codecs to `codec`. `tls-no-provider` is `tls` without aws-lc-rs,
+//! for a program that installs its own rustls provider.
 
 #![forbid(unsafe_code)]
 

@@ -5,7 +5,7 @@ use bytes::{Buf, BufMut};
 use super::{DEFAULT_MAX_LEN, Decode, Encode, too_long};
 use crate::{ConnId, Cx, Input};
 
-/// Messages that each follow their length, which does not count itself.
+/// Messages that each begin with a length prefix. The length does not include the prefix.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct LengthPrefixed {
@@ -42,8 +42,8 @@ impl LengthPrefixed {
         Self { little_endian: true, ..self }
     }
 
-    /// The most bytes in a message. A longer one is refused on its prefix alone. The connection's
-    /// [input limit](crate::Limits::max_input) applies too.
+    /// The most bytes in a message. A longer one is refused as soon as its prefix arrives. The
+    /// connection's [input limit](crate::Limits::max_input) applies too.
     pub const fn max_len(self, max_len: usize) -> Self {
         Self { max_len, ..self }
     }

@@ -1,7 +1,8 @@
 //! Handling input a message at a time.
 //!
-//! [`Decode::next`] yields each whole message, in place. It stops while the connection is not
-//! [ready](Cx::ready), and closes the connection with the reason if a message is bad or too long.
+//! [`Decode::next`] yields each whole message, in place. It returns `None` while the connection is
+//! not [ready](Cx::ready), and [rejects](Cx::reject) the connection if a message is bad or too
+//! long.
 //!
 //! ```
 //! use twinloop::codec::{Decode, Encode, Lines};
@@ -68,7 +69,9 @@ pub trait Decode {
         if cx.ready(conn) { or_reject(cx, conn, self.decode(input)) } else { None }
     }
 
-    /// The next message for [`on_end`](crate::Handler::on_end) to handle, from `Input::new(rest)`.
+    /// The next message for [`on_end`](crate::Handler::on_end) to handle. Wrap that callback's
+    /// `rest` in `Input::new`, and call this until it returns `None`. An error
+    /// [rejects](Cx::reject) the connection.
     fn next_at_end<'a>(
         &mut self,
         cx: &mut Cx,

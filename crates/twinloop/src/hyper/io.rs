@@ -28,8 +28,9 @@ enum Role {
 }
 
 impl<A> Io<A> {
-    /// Wraps a stream, whose reads then go on after a stop so that requests under way are answered.
-    /// Drive a server's connection with [`graceful`](crate::task::graceful), which closes idle ones.
+    /// Wraps a stream. Its reads no longer fail at a stop, so that requests under way can be
+    /// answered. Drive a server's connection with [`graceful`](crate::task::graceful), which closes
+    /// idle ones.
     pub fn new(stream: Stream<A>) -> Self {
         stream.keep_reading_at_stop();
         Self { stream, negotiated_http2: false, role: Role::Unknown }

@@ -47,6 +47,10 @@ pub fn serve(config: impl Into<Config>, service: impl HttpService + Send + Sync)
 }
 
 /// Like [`serve`], over TLS. If `tls` names no ALPN protocol, HTTP/2 and HTTP/1.1 are offered.
+///
+/// # Errors
+///
+/// As for [`serve`].
 #[cfg(feature = "tls-no-provider")]
 pub fn serve_tls(
     config: impl Into<Config>,
@@ -67,8 +71,12 @@ pub fn serve_tls(
 /// Answers one client with `service`, in HTTP/1 or HTTP/2 as the client chooses, with upgrades.
 ///
 /// Each request has the client's [`Address`](crate::Address) among its extensions. A client has
-/// 30 s for its first bytes, and for the headers of each HTTP/1 request. At a stop, the requests that
-/// are under way are answered and the connection then closes.
+/// 30 s for its first bytes, and for the headers of each HTTP/1 request. At a stop, the requests
+/// that are under way are answered and the connection then closes.
+///
+/// # Errors
+///
+/// If the client is too slow with its first bytes, or the connection or hyper fails.
 pub async fn serve_connection(
     mut stream: AnyStream,
     service: impl HttpService,

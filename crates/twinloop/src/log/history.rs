@@ -19,8 +19,9 @@ pub(super) fn with_handler<H: Handler, T: 'static>(
 /// The callbacks of these methods are given the current handler, and the methods panic if `H` is not
 /// its type. If the log fails, the loop stops and they are not called.
 impl Log {
-    /// Reads the records at and after `from`, until they come to `max_bytes` or there are no more.
-    /// A `max_bytes` of 0 reads one record, usually with one read of the disk.
+    /// Reads the records at and after `from`, until their size reaches `max_bytes` or there are no
+    /// more. The last record is returned whole, so the total can exceed `max_bytes`. A `max_bytes`
+    /// of 0 reads one record, usually with one read of the disk.
     ///
     /// Only durable records are read: if `from` is not durable yet, the read waits for it. It fails
     /// with `NotFound` if `from` is before [`first`](Self::first), and with `InvalidInput` if it is

@@ -76,7 +76,7 @@ use crate::{ConnId, Cx, Handler, Reply};
 pub struct Log(Shared);
 
 impl Log {
-    /// The most bytes in one record: just under 1 GiB.
+    /// The largest size of a record, in bytes: just under 1 GiB.
     pub const MAX_RECORD: usize = format::MAX_RECORD;
 
     /// Adds a record, and returns its position. It is written at the end of this turn, or as soon
@@ -125,9 +125,10 @@ impl Log {
         writer::write_blocking(&self.0, cx).map(|()| position)
     }
 
-    /// Has what is written to `conn` from here on leave only once `position` is durable, as must
-    /// the reply to a write, and to a read of what it wrote. It also [throttles](Self::throttle)
-    /// the connection. If the position is durable already, this does nothing.
+    /// Holds back everything that is written to `conn` after this call, until `position` is
+    /// durable. Call it before you write the reply to a write, or to a read that shows that write.
+    /// It also [throttles](Self::throttle) the connection. If the position is durable already, this
+    /// does nothing.
     pub fn hold_until(&self, cx: &mut Cx, conn: ConnId, position: Position) {
         let mut state = self.0.borrow_mut();
         if let Some(waiters) = state.waiters(position.0) {
@@ -154,8 +155,9 @@ impl Log {
         }
     }
 
-    /// Unless the log [has room](Self::has_room), pauses `conn` until all that has been appended
-    /// is durable. Call it for a client that causes appends and is not held for them.
+    /// If the log has no [room](Self::has_room), pauses `conn` until everything appended so far is
+    /// durable. Call it for a client that causes appends and gets no
+    /// [`hold_until`](Self::hold_until), which would do this for you.
     pub fn throttle(&self, cx: &mut Cx, conn: ConnId) {
         self.0.borrow_mut().throttle(cx, conn);
     }
@@ -177,14 +179,15 @@ impl Log {
         state::once_durable(&self.0, cx, position.0, move |cx| cx.defer(key, run));
     }
 
-    /// Whether the record at `position` would survive a power cut. Here and wherever the log waits
-    /// for a position, [`end`](Self::end) stands for all that has been appended.
+    /// Whether the record at `position` would survive a power cut. To ask about every record so
+    /// far, pass [`end`](Self::end). That works in each method that waits for a position too.
     #[inline]
     pub fn is_durable(&self, position: Position) -> bool {
         self.0.borrow_mut().waiters(position.0).is_none()
     }
 
-    /// Whether what waits for the disk is within the [high watermark](LogOptions::high_watermark).
+    /// Whether the bytes that wait for the disk are within the
+    /// [high watermark](LogOptions::high_watermark).
     #[inline]
     pub fn has_room(&self) -> bool {
         self.0.borrow().has_room()
@@ -195,7 +198,7 @@ impl Log {
         Position(self.0.borrow().first)
     }
 
-    /// A position after every record so far, and not after the next one.
+    /// A position that is after every record so far. The next record will be at or after it.
     pub fn end(&self) -> Position {
         Position(self.0.borrow().batches.end())
     }

@@ -12,8 +12,8 @@ use crate::file::Request;
 use crate::{Cx, Handler};
 
 impl Log {
-    /// Opens the log in `folder`, or makes both, and calls `replay` with each record, oldest first.
-    /// When this returns, all of them are durable.
+    /// Opens the log in `folder`, and calls `replay` with each record, oldest first. It creates the
+    /// folder and the log if they do not exist. When it returns, all the records are durable.
     ///
     /// It blocks the loop, so it is meant for start-up. Later, use
     /// [`open_in_background`](Self::open_in_background).
@@ -36,7 +36,8 @@ impl Log {
         .inspect(|log| writer::finish_at_stop(&log.0, cx))
     }
 
-    /// Like [`open`](Self::open), while the loop goes on. `done` is given the current handler.
+    /// Like [`open`](Self::open), but it does not block the loop. `done` is called later with the
+    /// current handler and the result.
     ///
     /// # Panics
     ///

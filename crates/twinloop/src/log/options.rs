@@ -25,14 +25,14 @@ impl LogOptions {
         Self { segment_size: bytes, ..self }
     }
 
-    /// How many bytes may wait for the disk before the log stops reading from the connections that
-    /// write to it. 8 MiB by default.
+    /// How many bytes may wait for the disk before [`hold_until`](super::Log::hold_until) and
+    /// [`throttle`](super::Log::throttle) pause their connections. 8 MiB by default.
     pub fn high_watermark(self, bytes: u64) -> Self {
         Self { high_watermark: bytes, ..self }
     }
 
-    /// How many bytes may wait for the disk before an append is refused. It is tested before the
-    /// append, so one larger record passes. 256 MiB by default.
+    /// How many bytes may wait for the disk before an append is refused. The limit is checked
+    /// before each append, so a single record may be larger. 256 MiB by default.
     pub fn max_unsynced(self, bytes: u64) -> Self {
         Self { max_unsynced: bytes, ..self }
     }

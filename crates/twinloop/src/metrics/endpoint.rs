@@ -12,11 +12,15 @@ const MAX_REQUEST_BYTES: usize = 16 << 10;
 const MAX_HEADERS: usize = 100;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Serves the whole group's figures at `/metrics`, and returns the bound address. Call it as each
-/// loop is set up, since it also has that loop [measure its times](Loop::measure_times).
+/// Serves the whole group's figures at `/metrics`, and returns the bound address. Call it in the
+/// set-up of every loop, since it also makes that loop [measure its times](Loop::measure_times).
 ///
 /// Scrapers are exempt from the connection limit. There is no authentication, so choose an address
 /// that only they can reach.
+///
+/// # Errors
+///
+/// As for [`Cx::listen`].
 pub fn serve(lp: &mut Loop, on: impl ToEndpoint) -> Result<Address> {
     serve_with(lp, on, Arc::default())
 }

@@ -42,8 +42,9 @@ const COUNTERS: &[Figure] = &[
     ("panics", "Panics in connections' callbacks", |it| it.panics),
 ];
 
-/// The sums of these loops' figures, as from [`Control::stats`](crate::Control::stats), and then the
-/// program's `own` metrics. The histograms need [`measure_times`](crate::Loop::measure_times).
+/// Returns a page of Prometheus text: the counters of `loops` added up, and then the program's
+/// `own` metrics. Get `loops` from [`Control::stats`](crate::Control::stats). The histograms need
+/// [`measure_times`](crate::Loop::measure_times).
 ///
 /// # Errors
 ///

@@ -9,15 +9,17 @@ use crate::{Address, ConnId, ConnMap, Cx, Ending, Handler, Input, Timer};
 
 /// Requires a PROXY header, of either version, from each client of the handler that it wraps.
 ///
-/// That handler gets `on_accept` once the header has been read, and `peer_addr` and `local_addr` then
-/// give the header's addresses. With a header that has none, such as a health check's, they stay the
-/// socket's. TLS can start there as usual, with [`Leftover::Feed`](crate::Leftover::Feed).
+/// That handler gets `on_accept` once the header has been read, and `peer_addr` and `local_addr`
+/// then give the header's addresses. If the header has no addresses, as in a health check, they
+/// give the socket's. TLS can start in `on_accept` as usual, with
+/// [`Leftover::Feed`](crate::Leftover::Feed).
 ///
-/// A client whose header is missing, bad, late or untrusted is [rejected](Cx::reject) with a warning,
-/// and the wrapped handler never hears of it. A stop resets the clients that it has not yet heard of,
-/// as it does those in the listener's backlog. Dialled and adopted connections pass untouched.
+/// A client whose header is missing, bad, late or untrusted is [rejected](Cx::reject) with a
+/// warning, and the wrapped handler gets no callback for it. A stop resets the clients whose
+/// headers have not arrived, as it does those in the listener's backlog. Dialled and adopted
+/// connections pass untouched.
 ///
-/// Of several wrappers, make this the outermost.
+/// If you use several wrappers, make this one the outermost.
 pub struct AcceptProxy<H> {
     inner: H,
     options: ProxyOptions,

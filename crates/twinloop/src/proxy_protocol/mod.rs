@@ -1,8 +1,8 @@
 //! The PROXY protocol, versions 1 and 2: a header in which a load balancer passes on its client's
 //! address.
 //!
-//! [`AcceptProxy`] wraps a handler, which then hears of each client once its header has been read.
-//! [`send`] writes a header for a back end.
+//! [`AcceptProxy`] wraps a handler, which then gets `on_accept` for a client only once its header
+//! has been read. [`send`] writes a header for a back end.
 //!
 //! ```no_run
 //! use twinloop::proxy_protocol::{self, AcceptProxy, ProxyOptions, Version};

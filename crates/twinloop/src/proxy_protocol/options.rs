@@ -44,16 +44,16 @@ impl ProxyOptions {
         Self { max_size, ..self }
     }
 
-    /// Closes every TCP client that connects from outside these networks. By default any client is
-    /// believed, so only the balancer should be able to reach the port.
+    /// Closes every TCP client that connects from outside these networks. By default every client
+    /// is trusted, so only the balancer should be able to reach the port.
     ///
-    /// The permissions of a Unix socket decide who may connect, so its clients are always believed.
+    /// The permissions of a Unix socket decide who may connect, so its clients are always trusted.
     pub fn trust(self, networks: impl IntoIterator<Item = Network>) -> Self {
         Self { trusted: Some(networks.into_iter().collect()), ..self }
     }
 
-    /// Requires a header only on the listeners whose bound address `choose` says yes to. On the others
-    /// none is looked for. By default it is required on all the handler's listeners.
+    /// Requires a header only on the listeners for whose bound address `choose` returns `true`. The
+    /// others do not look for one. By default it is required on all the handler's listeners.
     pub fn listeners(self, choose: impl Fn(&Address) -> bool + Send + Sync + 'static) -> Self {
         Self { listeners: Some(Arc::new(choose)), ..self }
     }

@@ -40,7 +40,8 @@ pub fn send(cx: &mut Cx, client: ConnId, backend: ConnId, version: Version) {
     }
 }
 
-/// A header with the addresses of `client`. That for a client of a Unix socket has none.
+/// A header with the addresses of `client`. For a client of a Unix socket, the header has no
+/// addresses.
 ///
 /// ```
 /// # #[cfg(feature = "task")]

@@ -32,7 +32,8 @@ impl Connector {
     }
 
     /// Dials until it connects, pausing before every attempt but the connector's first. Each call's
-    /// first failure is logged. Put it in a `timeout` to give up.
+    /// first failure is logged. To give up after some time, wrap it in a `timeout`: dropping the
+    /// future cancels the dial that is under way.
     ///
     /// # Errors
     ///

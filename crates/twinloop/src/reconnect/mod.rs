@@ -140,8 +140,9 @@ impl<H: Handler> Reconnect<H> {
         self.conn.get()
     }
 
-    /// Call this from both `on_close` and `on_dial_failed`. It tells whether `conn` was this one's, and
-    /// if so dials again after a pause, unless the loop is stopping by then.
+    /// Call this from both `on_close` and `on_dial_failed`. It returns whether `conn` is the
+    /// connection that this `Reconnect` made, and if so dials again after a pause, unless the loop
+    /// is stopping by then.
     ///
     /// # Panics
     ///

@@ -29,8 +29,9 @@
 //! ```
 //!
 //! The old process starts the new one, and goes on serving until that is ready. Connections then
-//! cross a few at a time, so each is paused only briefly, and the new process begins to accept. The
-//! old one serves the clients that cannot cross until they end, and then stops.
+//! *cross* to the new process a few at a time, so each is paused only briefly, and the new process
+//! begins to accept. The old one serves the clients that cannot cross until they end, and then
+//! stops.
 
 mod channel;
 mod error;
@@ -100,8 +101,13 @@ pub struct Upgraded {
 }
 
 impl Upgrade {
-    /// If an upgrade has started this process, it gets the old one's listeners. Call it before
-    /// anything reads standard input, which is the way to the old process until then.
+    /// Sets up this process for upgrades. If an upgrade has started it, this also receives the old
+    /// process's listeners. Call it before anything reads standard input, because until then
+    /// standard input is the socket to the old process.
+    ///
+    /// # Errors
+    ///
+    /// If the listeners cannot be received from the old process, or a system call fails.
     pub fn new() -> io::Result<Self> {
         let (channel, listeners) = taker::meet_old_process()?.unzip();
         let (phase, listeners) = (Phase::Starting(channel), listeners.unwrap_or_default());
@@ -132,14 +138,15 @@ impl Upgrade {
         Self { command: Arc::new(command), ..self }
     }
 
-    /// How long the new process may take to start, and again to [acquire](Upgradable::acquire) what
-    /// it needs. The default is 30 s. Each other step has this long too, but 5 s at most.
+    /// The time allowed for each slow step: for the new process to start, for the old one to
+    /// [release](Upgradable::release), and for the new one to [acquire](Upgradable::acquire). The
+    /// default is 30 s. Each other step gets 5 s, or this time if it is shorter.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: timeout.max(Duration::from_millis(1)), ..self }
     }
 
-    /// Has `signal` [start](Self::start) an upgrade. By default none does.
+    /// Makes `signal` [start](Self::start) an upgrade. By default none does.
     #[must_use]
     pub fn on_signal(self, signal: Signal) -> Self {
         Self { signal: Some(signal), ..self }
@@ -200,8 +207,9 @@ impl Upgrade {
     ///
     /// # Errors
     ///
-    /// This process then goes on serving, and the new one has been killed. Any connections that had
-    /// crossed already are reset.
+    /// After an error this process goes on serving, the new one has been killed, and any
+    /// connections that had already crossed are reset. The exception is [`UpgradeError::Stopping`]:
+    /// the new process is then told to stop too.
     pub fn run(&self) -> Result<Upgraded, UpgradeError> {
         let members = {
             let mut state = self.state();

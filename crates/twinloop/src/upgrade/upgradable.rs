@@ -16,24 +16,29 @@ pub trait Upgradable: Handler {
         true
     }
 
-    /// The handler's own state for a connection that has just left. `on_close` follows.
+    /// Returns the handler's own state for a connection that has just been detached. `on_close`
+    /// follows.
     fn save(&mut self, cx: &mut Cx, conn: ConnId) -> Vec<u8>;
 
-    /// Takes up a connection with what was saved, after its `on_open` and before any input. This also
-    /// happens in the old process, if the upgrade fails while the connection is on its way.
+    /// Restores the state that [`save`](Self::save) returned. It is called after the connection's
+    /// `on_open` and before any input. This also happens in the old process, if the upgrade fails
+    /// while the connection is on its way.
     fn restore(&mut self, cx: &mut Cx, conn: ConnId, saved: &[u8]);
 
     /// Takes what only one process can have, such as a locked log. It is called before this process
     /// serves any client, and again if an upgrade fails after [`release`](Self::release).
     ///
-    /// In an upgrade, it is called again after `ResourceBusy` or `WouldBlock`, which a lock gives
-    /// while the other process still has it. Any other error fails that upgrade, or else the loop.
+    /// During an upgrade, it is retried if it fails with `ResourceBusy` or `WouldBlock`, as it will
+    /// while the other process has the lock. The new process retries for half of the
+    /// [timeout](super::Upgrade::timeout). Any other error in the new process fails the upgrade. An
+    /// error at the first start, or in the old process, fails the loop.
     fn acquire(&mut self, _cx: &mut Cx) -> io::Result<()> {
         Ok(())
     }
 
-    /// Gives that up, once the new process is ready. Drop `released` when it is free. Until its
-    /// connections have crossed, the handler has to do without, as by [holding](Cx::hold) them.
+    /// Gives up what [`acquire`](Self::acquire) took. It is called in the old process once the new
+    /// one is ready. Drop `released` when the resource is free. Connections cross only after that,
+    /// so meanwhile [hold](Cx::hold) those that need the resource.
     fn release(&mut self, _cx: &mut Cx, released: Released) {
         drop(released);
     }
