@@ -42,7 +42,7 @@ pub enum CloseReason {
     /// It was [detached](crate::Cx::detach), and goes on elsewhere under another id.
     #[error("moved elsewhere")]
     Moved,
-    /// [`Cx::abort`](crate::Cx::abort) was called.
+    /// [`Cx::abort`](crate::Cx::abort) or [`Cx::cut`](crate::Cx::cut) was called.
     #[error("aborted")]
     Aborted,
     /// Reading or writing failed, as after a reset.
@@ -83,8 +83,8 @@ pub enum CloseReason {
     /// The loop's buffers passed their budget, and this connection held the most.
     #[error("the loop ran out of buffer memory")]
     MemoryLimit,
-    /// A [`Reply`](crate::Reply) was dropped, or the loop that had completed it or written to the
-    /// connection failed before its hook had succeeded.
+    /// A [`Reply`](crate::Reply) was dropped. Or another loop completed a reply or wrote to the
+    /// connection, and then failed before its before-sleep hook had succeeded.
     #[error("a reply was dropped before it could be sent")]
     ReplyDropped,
     /// One of its callbacks panicked.

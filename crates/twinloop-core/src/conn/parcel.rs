@@ -35,7 +35,7 @@ pub struct ConnState {
 }
 
 impl ConnState {
-    /// That of a connection that has just been adopted.
+    /// The state of a connection that has just been adopted.
     pub fn new(peer: Address) -> Self {
         Self {
             peer,

@@ -9,8 +9,8 @@ use super::Encoder;
 /// [`Cx::set_transform`](crate::Cx::set_transform).
 ///
 /// An error closes the connection with [`Protocol`](crate::CloseReason::Protocol). `encode` is then
-/// called once more, with nothing, so that the transform can tell the peer why. If it says nothing,
-/// the peer is reset.
+/// called once more, with nothing, so that the transform can tell the peer why. If that call
+/// produces no bytes, the peer is reset.
 pub trait Transform: Any {
     /// Takes all of `wire`, which may be empty, and appends what it yields to `plain`.
     fn decode(&mut self, wire: &[u8], plain: &mut Encoder<'_>) -> io::Result<()>;

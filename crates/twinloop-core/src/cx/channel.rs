@@ -111,8 +111,8 @@ impl<T: 'static> Channel<T> {
         self.send_below(to, self.0.capacity(), message, 1).map(drop)
     }
 
-    /// Like [`send`](Self::send), for a message that a connection's input has caused. A full channel
-    /// takes it all the same, and stops that connection until there is room, as a link does.
+    /// Like [`send`](Self::send), for a message that a connection's input has caused. A full
+    /// channel still takes the message, and pauses that connection until there is room.
     ///
     /// So a handler that checks [`Cx::ready`] never meets `Full`. One that does not check gets it
     /// when the channel holds twice its capacity.
@@ -192,8 +192,8 @@ impl<T: 'static> Channel<T> {
         Ok(())
     }
 
-    /// Calls `run` with the current handler, once, when the way to a loop is at most half full, or
-    /// that loop has ended.
+    /// Calls `run` with the current handler, once, when the channel from this loop to that one is
+    /// at most half full, or that loop has ended.
     ///
     /// # Panics
     ///

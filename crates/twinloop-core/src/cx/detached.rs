@@ -11,8 +11,8 @@ use crate::listener::LimitPlace;
 
 /// A connection that belongs to no loop; see [`Cx::detach`](crate::Cx::detach). It is `Send`.
 ///
-/// It keeps its place under the connection limit, and the loop that it left keeps running, as for a
-/// [`StopGuard`]. Dropping it ends both, and resets the peer.
+/// While it exists, it counts towards the connection limit, and the loop that it left keeps
+/// running, as for a [`StopGuard`]. Dropping it resets the peer.
 #[must_use = "dropping it resets the connection"]
 pub struct Detached {
     pub(super) parcel: Box<Parcel>,

@@ -7,8 +7,9 @@ use bytes::BufMut;
 use super::Cx;
 use crate::id::ConnId;
 
-/// Bulk transfers with no copy. They pay from about 16 KiB a call, and work only on a plain socket
-/// of the operating system: elsewhere they return `None`, and the usual way still works.
+/// Bulk transfers with no copy. They are worthwhile from about 16 KiB a call, and work only on a
+/// plain socket of the operating system: elsewhere they return `None`, and the usual way still
+/// works.
 impl Cx {
     /// Reads from the socket straight into `into`, and returns how many bytes, which is never 0.
     ///

@@ -23,9 +23,9 @@ impl Cx {
     /// Runs `work` on a worker, then `done` here with the current handler and the result.
     ///
     /// A connection's jobs may run side by side, but their `done`s are called in the order that the
-    /// jobs were given. With 64 results due it is not [ready](Self::ready). A panic in `work` counts
-    /// as one in its callback. Once it has ended, its jobs still run, after those of other
-    /// connections, and their results are dropped.
+    /// jobs were given. With 64 results due, the connection is not [ready](Self::ready). A panic in
+    /// `work` is treated as a panic in the connection's callback. If the connection ends, its jobs
+    /// still run, after those of other connections, and their results are dropped.
     ///
     /// The input that the calling `on_data` consumes counts towards
     /// [`max_buffered`](crate::Builder::max_buffered) until the results are in. While such input takes

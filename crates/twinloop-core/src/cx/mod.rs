@@ -108,8 +108,9 @@ pub(crate) enum Stage {
 
 /// A callback's access to its loop: any connection, the timers, dialling and listening.
 ///
-/// No method calls a handler, and only `disk_blocking` blocks. What a call causes, failure included, arrives in a later
-/// callback. The *current handler* is the one whose callback, timer or job is running.
+/// No method calls a handler. Only `disk_blocking` blocks, and listening on a host name while that
+/// is looked up. What a call causes, failure included, arrives in a later callback. The *current
+/// handler* is the one whose callback, timer or job is running.
 pub struct Cx {
     // The driver passes events to these parts. No part can reach `Cx`, or another part through it.
     pub(crate) conns: Conns,
@@ -200,8 +201,9 @@ impl Cx {
         self.env.clock.reading()
     }
 
-    /// All the time so far in which the loop could not serve its peers, because a callback blocked or
-    /// the process was stopped. A timeout of your own can leave out its share, as the loop's do.
+    /// All the time so far in which the loop could not serve its peers, because a callback blocked
+    /// or the process was stopped. The loop's timeouts do not count this time. To do the same,
+    /// extend a timeout of your own by how much this value grew while it ran.
     pub fn lost_time(&self) -> Duration {
         self.env.clock.lost()
     }
@@ -310,8 +312,8 @@ impl Cx {
         self.env.report_panic(None, Error::panicked(payload));
     }
 
-    /// Tells whether to log a warning that a peer has caused. It says yes ten times a second at most,
-    /// so that peers cannot flood the log.
+    /// Tells whether to log a warning that a peer has caused. It returns `true` at most ten times a
+    /// second, so that peers cannot flood the log.
     pub fn may_warn(&mut self) -> bool {
         self.env.may_warn()
     }

@@ -19,7 +19,7 @@ use crate::remote::{RemoteWriter, WriteMode};
 /// closing, shut down or failed, or the write has taken it past a memory limit.
 impl Cx {
     /// Queues `bytes`. They are copied, unless they are a large part of the [`Input`](crate::Input)
-    /// that is being offered: that is forwarded from where it lies.
+    /// that is being offered: those are sent from the read buffer itself.
     #[inline]
     pub fn write(&mut self, conn: ConnId, bytes: impl AsRef<[u8]>) -> bool {
         self.conns.write(&mut self.env, conn, bytes.as_ref())
@@ -37,7 +37,7 @@ impl Cx {
         self.conns.write_slices(&mut self.env, conn, slices)
     }
 
-    /// Queues `bytes` without copying them, unless they are few.
+    /// Queues `bytes` without copying them, unless they are under 2 KiB.
     pub fn write_owned(&mut self, conn: ConnId, bytes: Vec<u8>) -> bool {
         self.conns.write_owned(&mut self.env, conn, bytes)
     }
@@ -47,8 +47,8 @@ impl Cx {
         self.write_owned(conn, bytes);
     }
 
-    /// Queues `bytes` by reference, unless they are few. However many connections are given the
-    /// same bytes, they count once towards the loop's memory budget.
+    /// Queues `bytes` by reference, or copies them if they are under 2 KiB. However many
+    /// connections are given the same bytes, they count once towards the loop's memory budget.
     pub fn write_shared(&mut self, conn: ConnId, bytes: &Bytes) -> bool {
         self.conns.write_shared(&mut self.env, conn, bytes)
     }
@@ -106,7 +106,7 @@ impl Cx {
 
     /// Keeps back what is written to the connection from here on, and its FIN, until the guard is
     /// dropped or [released](Self::release). Held output counts towards the watermarks and the
-    /// limits on memory, but no deadline blames the peer for the wait.
+    /// limits on memory, but the wait does not count towards any timeout.
     pub fn hold_output(&mut self, conn: ConnId) -> Guard {
         self.conns.guard(&mut self.env, conn, Effect::HoldOutput(0))
     }

@@ -11,7 +11,7 @@ impl Loop {
     /// callback and the connection that the loop is busy with, and does not wait for them to return.
     ///
     /// A thread looks four times in each `threshold` while the loop is busy, and sleeps while it is
-    /// idle. A turn that is less than half as long again may go unreported.
+    /// idle. A turn shorter than 1.5 times `threshold` may go unreported.
     ///
     /// # Errors
     ///

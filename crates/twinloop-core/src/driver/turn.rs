@@ -18,8 +18,8 @@ use crate::watchdog::Doing;
 const TIMERS_PER_TURN: usize = 1024;
 
 impl Loop {
-    /// Takes turns until the loop is stopped, or has no listener, connection, timer or
-    /// [`LoopHandle`](crate::LoopHandle) left.
+    /// Takes turns until the loop is stopped, or has no work left, such as a listener, connection,
+    /// timer, job, file operation, watch or [`LoopHandle`](crate::LoopHandle).
     ///
     /// # Errors
     ///
@@ -33,8 +33,9 @@ impl Loop {
     /// Takes one turn, waiting for events no longer than `max_wait`. Returns `false` where
     /// [`run`](Self::run) would return.
     ///
-    /// A loop that merely ran out of work can be given more, unless it is one of several. One that
-    /// stopped or failed is over, and one that fails stops its group.
+    /// A loop that only ran out of work can be given more and turned again, unless its group has
+    /// other loops. A loop that stopped or failed cannot run again, and a failure stops its whole
+    /// group.
     pub fn turn(&mut self, max_wait: Option<Duration>) -> Result<bool> {
         if self.cx.stage == Stage::Over {
             return Ok(false);

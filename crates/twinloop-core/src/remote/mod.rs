@@ -80,8 +80,10 @@ impl RemoteWriter {
         self.put(bytes.as_ref(), false, gate)
     }
 
-    /// Writes `bytes`, waiting for room while the connection is above its high watermark. It does not
-    /// wait for the calling loop's hook. Where only that loop could make room, it fails instead.
+    /// Writes `bytes`, waiting for room while the connection is above its high watermark. It does
+    /// not wait for the calling loop's hook. It fails with [`WriteError::Deadlock`] if only the
+    /// calling loop could make room: on the connection's own loop, or on one whose earlier remote
+    /// writes still wait for its hook.
     pub fn write_blocking(&self, bytes: impl AsRef<[u8]>) -> Result<(), WriteError> {
         let would_deadlock = || thread::current().id() == self.shared.loop_thread || gate::any();
         match self.put(bytes.as_ref(), false, None) {

@@ -38,7 +38,8 @@ impl<T> Call<T> {
     ///
     /// # Errors
     ///
-    /// Also with the kind `Deadlock`, in place of blocking a loop that was asked.
+    /// As for the [`Call`] itself. It also fails with the kind `Deadlock` if it would block the
+    /// thread of a loop that has to answer.
     pub fn wait(mut self) -> Result<T> {
         if self.answerer != Some(thread::current().id()) {
             return pollster::block_on(self);

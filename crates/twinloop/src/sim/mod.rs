@@ -16,10 +16,11 @@
 //! });
 //! ```
 //!
-//! A [`Sim`] holds named [`Host`]s, each with one loop or a group of them. Time passes only inside a call that waits,
-//! such as [`Client::expect`] or [`Sim::run_for`]. Timers, dials, look-ups, offloaded jobs and
-//! files run unchanged, the last on each host's own [`Disk`]. For a run to replay, handlers must take time from [`Cx::now`] and chance from
-//! [`Cx::random`], and must not depend on threads or on the order of a `HashMap`.
+//! A [`Sim`] holds named [`Host`]s, each with one loop or a group of them. Time passes only inside
+//! a call that waits, such as [`Client::expect`] or [`Sim::run_for`]. Timers, dials, look-ups,
+//! offloaded jobs and files run unchanged, the last on each host's own [`Disk`]. For a run to
+//! replay, handlers must read the time from [`Cx::now`] and random numbers from [`Cx::random`], and
+//! must not depend on threads or on the order of a `HashMap`.
 //!
 //! Like `assert!`, these calls panic when the test has failed, or is set up wrongly.
 

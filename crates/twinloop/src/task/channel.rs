@@ -180,8 +180,8 @@ impl<T: 'static> Inbox<T> {
     }
 }
 
-/// The messages for this loop. While nobody takes them, their senders wait. Once it is dropped, so
-/// are they.
+/// The messages for this loop. While nobody takes them, their senders wait. Once the receiver is
+/// dropped, messages for this loop are dropped too.
 pub struct Receiver<T> {
     inbox: Rc<RefCell<Inbox<T>>>,
     /// Has the loop take messages again.

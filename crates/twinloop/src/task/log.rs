@@ -30,7 +30,8 @@ use crate::log::{self, LogOptions, Position, Records};
 pub struct Log(log::Log);
 
 impl Log {
-    /// Opens the log in `folder`, or makes both, and calls `replay` with each record, oldest first.
+    /// Opens the log in `folder`, creating it if need be, and calls `replay` with each record,
+    /// oldest first.
     pub async fn open(
         folder: impl AsRef<Path>,
         options: LogOptions,

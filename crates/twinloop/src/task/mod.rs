@@ -25,8 +25,9 @@
 //! Streams, listeners and timers are `Send` and work on any thread, fastest in the tasks of their own
 //! loop. Tasks have a [tokio context](Tokio), so crates that are written for tokio run unchanged.
 //!
-//! Every future here is cancel-safe: it only watches the connection's buffers, so dropping it loses
-//! nothing.
+//! Reads, writes, accepts and timers are cancel-safe: dropping such a future loses nothing. A
+//! future that consumes its stream, such as `detach`, `move_to` or `into_std`, ends the connection
+//! if it is dropped. File operations run to their end.
 
 mod blocking;
 mod channel;

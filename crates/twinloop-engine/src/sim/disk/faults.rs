@@ -22,7 +22,8 @@ pub struct DiskFaults {
 }
 
 impl DiskFaults {
-    /// A fast disk with no end, on which nothing fails: 10 µs an operation, and 100 µs a sync.
+    /// A fast disk of unlimited size, on which nothing fails: 10 µs an operation, and 100 µs a
+    /// sync.
     pub fn none() -> Self {
         Self {
             latency: Duration::from_micros(10)..=Duration::from_micros(10),

@@ -69,9 +69,9 @@ impl AnyListener {
         Self::bind_with(on, ListenOptions::new())
     }
 
-    /// Accepts the connections that reach [`Tasks`](crate::task::Tasks) by no listener of a task's:
-    /// the clients of [`Builder::listen`](crate::Builder::listen) and
-    /// [`Loop::listen`](crate::Loop::listen), and what other handlers [transfer](Cx::transfer).
+    /// Accepts the connections that reach [`Tasks`](crate::task::Tasks) other than through a
+    /// listener that a task has bound: the clients of [`Builder::listen`](crate::Builder::listen)
+    /// and [`Loop::listen`](crate::Loop::listen), and what other handlers [transfer](Cx::transfer).
     ///
     /// It has no address of its own, and dropping it closes nothing.
     pub fn inherited() -> Self {

@@ -37,7 +37,8 @@ impl<A> Stream<A> {
         self.link().with_socket(|socket| run(socket.ok_or(ErrorKind::NotConnected)?))
     }
 
-    /// Takes the socket's pending error. The loop usually has, and reads and writes report it.
+    /// Takes the socket's pending error. The loop has usually taken it already, and then reads and
+    /// writes report it.
     pub fn take_error(&self) -> io::Result<Option<io::Error>> {
         self.link().with_socket(|socket| socket.map_or(Ok(None), Socket::take_error))
     }

@@ -35,7 +35,9 @@ pub type AnyStream = Stream<Address>;
 ///
 /// A stream is made in a task, and works on any thread for as long as that task's loop runs. Away
 /// from the loop, each read and write costs a copy and a message. [`secure`](Self::secure),
-/// [`transfer`](Self::transfer) and [`with_conn`](Self::with_conn) work only on the loop.
+/// [`with_transform`](Self::with_transform), [`with_conn`](Self::with_conn),
+/// [`transfer`](Self::transfer), [`detach`](Self::detach) and [`move_to`](Self::move_to) work only
+/// on the loop.
 #[derive(Debug)]
 pub struct Stream<A> {
     // The reader is dropped first, so that the writer closes and does not merely shut down.
@@ -165,8 +167,8 @@ impl<A> Stream<A> {
     /// Looks at or adjusts the connection: its counters, limits and socket options. It fails once
     /// the connection is over.
     ///
-    /// Derive new limits from those in force, which have backpressure off: a stream's writer waits,
-    /// and its reader is never stopped for it.
+    /// To change limits, use `adjust_limits`. A stream's limits have backpressure off and should
+    /// keep it off, because a full queue makes the writer wait and must not stop the reader.
     pub fn with_conn<T>(&self, run: impl FnOnce(&mut ConnView<'_>) -> T) -> io::Result<T> {
         let answer = self.writer.settled().with(|entry, cx| {
             cx.conn(entry.link.conn).map(|mut conn| run(&mut conn)).ok_or_else(|| entry.error())

@@ -26,8 +26,8 @@ pub(super) const MAX_WRITE: usize = 256 << 10;
 /// A write goes into the connection's queue, which the loop sends at the end of the turn, so it
 /// needs neither a `BufWriter` nor a `flush`. It waits while the queue is above the high
 /// [watermark](crate::Limits::watermarks). `flush` and `shutdown` wait until the kernel has every
-/// byte, which takes at least a turn. After a write that was left waiting, `shutdown` returns at
-/// once, and the bytes follow as the peer reads.
+/// byte, which takes at least a turn. If the last write was still waiting for room, as when a
+/// timeout cancelled it, `shutdown` returns at once, and the bytes follow as the peer reads.
 pub struct OwnedWriteHalf {
     pub(super) link: Link,
     /// Locked only by the methods that take `&self`.
