@@ -56,9 +56,7 @@ impl Shard {
             return cx.put(conn, "error: a word has at most 256 bytes\n");
         }
         let owner = self.owners.hash_one(word) as usize % cx.loop_count();
-        let count = Count { word: word.into(), reply: cx.reserve(conn) };
-        // If the owner has failed, the reply is dropped, and that resets the client.
-        let _ = self.shards.send_for(cx, conn, owner, count);
+        self.shards.ask(cx, conn, owner, |reply| Count { word: word.into(), reply });
     }
 
     /// Runs on the word's loop.

@@ -41,6 +41,8 @@ pub(crate) enum Effect {
     },
     /// With the hold's number on that connection.
     HoldOutput(u32),
+    /// The same, ahead of the replies that are due.
+    HoldReplies(u32),
 }
 
 /// Shared with the guards, which are dropped where there is no `Cx`.

@@ -66,6 +66,12 @@ impl Conns {
                 self.collect(env, id.slot, Collect::BeforeWrite);
                 *number = self.table[id.slot].hold_output();
             }
+            Effect::HoldReplies(number)
+                if self.get(id).is_some_and(|conn| conn.may_send_more()) =>
+            {
+                self.collect(env, id.slot, Collect::BeforeWrite);
+                *number = self.table[id.slot].hold_replies();
+            }
             _ => return Guard { notices: None, conn: id, effect },
         }
         self.settle(env, id.slot);
@@ -90,7 +96,9 @@ impl Conns {
                 (extra.pauses, extra.departures) = (extra.pauses - 1, extra.departures - 1);
             }
             Effect::Hold => self.table[id.slot].extra().holds -= 1,
-            Effect::HoldOutput(number) => self.table[id.slot].lift_output_hold(number),
+            Effect::HoldOutput(number) | Effect::HoldReplies(number) => {
+                self.table[id.slot].lift_output_hold(number)
+            }
             Effect::Link { to } => {
                 if self.table.find(to).is_some()
                     && let Some(guards) = self.links.forward.get_mut(&(id.slot, to.slot))

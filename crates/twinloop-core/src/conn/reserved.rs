@@ -12,6 +12,7 @@ use super::queue::{Encoder, Queue};
 use super::{CloseReason, Collect, Conn, Conns, Source};
 use crate::env::Env;
 use crate::id::{ConnId, Slot};
+use crate::notice::Notice;
 
 /// What a place past the connection's limit counts as, so that a handler that goes on reserving
 /// meets the limit on output.
@@ -100,7 +101,7 @@ impl Conn {
     }
 
     #[inline]
-    pub(super) fn has_too_many_reservations(&self) -> bool {
+    pub fn has_too_many_reservations(&self) -> bool {
         self.reserved().is_some_and(|reserved| reserved.is_full)
     }
 
@@ -261,7 +262,11 @@ impl Conns {
             };
             (conn.backlog, reserved.bytes) = (conn.backlog + moved, reserved.bytes - moved);
         }
-        reserved.is_full &= reserved.replies.len() > conn.limits.max_reserved / 2;
+        if reserved.is_full && reserved.replies.len() <= conn.limits.max_reserved / 2 {
+            reserved.is_full = false;
+            // If the replies were all empty, no send will tell a producer that it may go on.
+            env.notices.push(Notice::Flushed(ConnId { stamp: conn.stamp, slot }));
+        }
         let was_dropped = matches!(reserved.replies.front(), Some(Reply::Dropped));
         let emptied = reserved.queue.take_if(|_| reserved.items.is_empty());
         conn.extra().reserved = Some(reserved);
@@ -269,6 +274,9 @@ impl Conns {
             self.recycle_batch(env, emptied);
         }
         if was_dropped {
+            if env.may_warn() {
+                tracing::warn!(conn = %self.id(slot), "a reply was dropped, so its connection is reset");
+            }
             // What was written behind the gap must not be sent.
             self.collect(env, slot, Collect::Last);
             self.abandon_reserved(env, slot);

@@ -428,6 +428,11 @@ impl Conn {
         self.outflow == Outflow::Open
     }
 
+    /// Whether more may join its output: by a write, or by a reply that is due.
+    pub(super) fn may_send_more(&self) -> bool {
+        self.takes_writes() || self.has_reservations()
+    }
+
     #[inline]
     pub(super) fn is_congested(&self) -> bool {
         matches!(self.pressure, Pressure::High | Pressure::Jamming)

@@ -223,11 +223,23 @@ impl Conn {
 
     /// Keeps back what is written from here on, and returns the hold's number.
     pub(super) fn hold_output(&mut self) -> u32 {
-        // The upper half of the numbers is the second writer's.
-        let number = (self.extra().last_hold + 1) & (u32::MAX >> 1);
-        self.extra().last_hold = number;
+        let number = self.next_hold_number();
         self.hold_output_as(number);
         number
+    }
+
+    /// Like `hold_output`, but from the first reply that is due.
+    pub(super) fn hold_replies(&mut self) -> u32 {
+        let hold = (self.next_hold_number(), self.write_offset());
+        self.extra().output_holds.push_back(hold);
+        hold.0
+    }
+
+    fn next_hold_number(&mut self) -> u32 {
+        // The upper half of the numbers is the second writer's.
+        let last = &mut self.extra().last_hold;
+        *last = (*last + 1) & (u32::MAX >> 1);
+        *last
     }
 
     pub(super) fn hold_output_as(&mut self, number: u32) {

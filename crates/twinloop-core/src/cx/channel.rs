@@ -5,7 +5,7 @@ use std::cell::{OnceCell, RefCell};
 use std::fmt;
 use std::rc::{Rc, Weak};
 
-use super::{Cx, Handler, Handlers, Job, Topic};
+use super::{Cx, Handler, Handlers, Job, Reply, Topic};
 use crate::channel::{End, SendError, SendErrorKind};
 use crate::id::ConnId;
 
@@ -38,9 +38,8 @@ impl Cx {
     /// impl Handler for Shard {
     ///     fn on_data(&mut self, cx: &mut Cx, conn: ConnId, input: &mut Input) {
     ///         while cx.ready(conn) && let Some(line) = input.take_until(b'\n') {
-    ///             let (owner, request) = (line.len() % cx.loop_count(), Count(cx.reserve(conn)));
-    ///             // If that loop has failed, dropping the reply resets the client.
-    ///             let _ = self.counters.send_for(cx, conn, owner, request);
+    ///             let owner = line.len() % cx.loop_count();
+    ///             self.counters.ask(cx, conn, owner, Count);
     ///         }
     ///     }
     /// }
@@ -125,6 +124,15 @@ impl<T: 'static> Channel<T> {
         message: T,
     ) -> Result<(), SendError<T>> {
         self.send_weighted(cx, conn, to, message, 1)
+    }
+
+    /// Has a loop answer a connection's request: [reserves](Cx::reserve) its reply, and
+    /// [sends](Self::send_for) the message that `request` makes of that. If the message cannot be sent,
+    /// as to a loop that has failed, the reply is dropped, and that resets the connection.
+    #[inline]
+    pub fn ask(&self, cx: &mut Cx, conn: ConnId, to: usize, request: impl FnOnce(Reply) -> T) {
+        let message = request(cx.reserve(conn));
+        let _resets_the_connection = self.send_for(cx, conn, to, message);
     }
 
     /// Like [`send_for`](Self::send_for), for a message that counts as `weight` messages. With a

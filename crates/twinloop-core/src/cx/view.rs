@@ -69,6 +69,12 @@ impl<'a> ConnView<'a> {
         self.cx.conns.is_at_rest(self.id.slot)
     }
 
+    /// Whether it has [`max_reserved`](Limits::max_reserved) replies due. That lasts until half of them
+    /// are completed, and [`on_flushed`](crate::Handler::on_flushed) follows.
+    pub fn has_too_many_replies_due(&self) -> bool {
+        self.conn().has_too_many_reservations()
+    }
+
     /// Whether it has a transform, such as TLS.
     pub fn has_transform(&self) -> bool {
         self.conn().has_transform()

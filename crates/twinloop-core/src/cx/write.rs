@@ -111,6 +111,12 @@ impl Cx {
         self.conns.guard(&mut self.env, conn, Effect::HoldOutput(0))
     }
 
+    /// Like [`hold_output`](Self::hold_output), and it also keeps back the replies that were
+    /// [reserved](Self::reserve) earlier and are completed from here on.
+    pub fn hold_output_and_replies(&mut self, conn: ConnId) -> Guard {
+        self.conns.guard(&mut self.env, conn, Effect::HoldReplies(0))
+    }
+
     /// How many times the before-sleep hooks have begun. At a
     /// [`Trigger::Barrier`](crate::Trigger::Barrier), output that was queued at a lower count may be sent.
     #[inline]

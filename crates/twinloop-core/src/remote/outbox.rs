@@ -25,7 +25,7 @@ pub enum WriteError {
     Closed,
     /// [`write_blocking`](crate::RemoteWriter::write_blocking) would have blocked the loop's own
     /// thread, which is the one that makes room. Nothing was written.
-    #[error("a loop cannot wait for room on its own connection: use `write`, or `Cx::write`")]
+    #[error("a loop cannot wait for room that only it can make: use `write`, or `Cx::write`")]
     Deadlock,
 }
 

@@ -52,6 +52,7 @@ mod reader;
 mod recovery;
 mod scanner;
 mod segments;
+mod shards;
 mod spare;
 mod state;
 mod steps;
@@ -125,11 +126,21 @@ impl Log {
         writer::write_blocking(&self.0, cx).map(|()| position)
     }
 
-    /// Holds back everything that is written to `conn` after this call, until `position` is
-    /// durable. Call it before you write the reply to a write, or to a read that shows that write.
-    /// It also [throttles](Self::throttle) the connection. If the position is durable already, this
-    /// does nothing.
+    /// Holds what is written to `conn` from here on, and its reserved replies that are completed from
+    /// here on, until `position` is durable. Call it before the reply to a write, and to a read of
+    /// what was written. It also [throttles](Self::throttle) the connection. If the position is
+    /// durable already, this does nothing.
+    ///
+    /// # Panics
+    ///
+    /// If `conn` belongs to another loop, whose output this one cannot hold. Use
+    /// [`complete_when_durable`](Self::complete_when_durable) to answer such a client.
+    #[track_caller]
     pub fn hold_until(&self, cx: &mut Cx, conn: ConnId, position: Position) {
+        assert!(
+            cx.loop_of(conn) == Some(cx.loop_index()),
+            "cannot hold the output of another loop's connection: use `Log::complete_when_durable`"
+        );
         let mut state = self.0.borrow_mut();
         if let Some(waiters) = state.waiters(position.0) {
             waiters.hold_output(cx, conn);

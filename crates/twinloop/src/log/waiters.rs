@@ -25,7 +25,7 @@ impl Waiters {
     pub fn hold_output(&mut self, cx: &mut Cx, conn: ConnId) {
         // A pipeline of requests needs one hold, as the first covers all later output.
         if !matches!(self.list.last(), Some(Waiter::Output(held, _)) if *held == conn) {
-            self.list.push(Waiter::Output(conn, cx.hold_output(conn)));
+            self.list.push(Waiter::Output(conn, cx.hold_output_and_replies(conn)));
         }
     }
 

@@ -68,8 +68,7 @@ pub fn channel<T: Send + 'static>() -> (Sender<T>, Receiver<T>) {
             let is_full = drained.upgrade().is_some_and(|inbox| inbox.borrow().is_full());
             resumed.set_receiving(cx, !is_full);
         });
-        let lanes = (0..cx.loop_count()).map(|_| Lane::default()).collect();
-        (Sender { channel, lanes }, Receiver { inbox, resume })
+        (Sender::on(cx, channel), Receiver { inbox, resume })
     })
 }
 
@@ -87,6 +86,20 @@ struct Lane {
 }
 
 impl<T: 'static> Sender<T> {
+    /// Lets tasks send on a channel that a handler of this loop has opened and receives from.
+    ///
+    /// # Panics
+    ///
+    /// Outside a task.
+    #[track_caller]
+    pub fn new(channel: Channel<T>) -> Self {
+        with_cx(|cx| Self::on(cx, channel))
+    }
+
+    fn on(cx: &Cx, channel: Channel<T>) -> Self {
+        Self { channel, lanes: (0..cx.loop_count()).map(|_| Lane::default()).collect() }
+    }
+
     /// Waits for room, and queues the message for loop `to`. If the future is dropped before it ends,
     /// nothing has been sent.
     ///

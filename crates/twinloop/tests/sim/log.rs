@@ -169,8 +169,7 @@ impl Shard {
 impl Handler for Shard {
     fn on_data(&mut self, cx: &mut Cx, conn: ConnId, input: &mut Input) {
         while let Some(line) = input.take_until(b'\n') {
-            let request = (line.to_vec(), cx.reserve(conn));
-            assert!(self.requests.send_for(cx, conn, 1, request).is_ok());
+            self.requests.ask(cx, conn, 1, |reply| (line.to_vec(), reply));
         }
     }
 }

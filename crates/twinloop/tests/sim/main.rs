@@ -14,6 +14,7 @@ mod rates;
 #[cfg(feature = "reconnect")]
 mod reconnect;
 mod relay;
+mod sharded_log;
 mod silent_peers;
 mod stalls;
 mod work;

@@ -1,13 +1,17 @@
 //! Channels, reserved replies and worker pools, from tasks.
 
+use std::pin::pin;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
+use std::task::{Context, Waker};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::oneshot;
-use twinloop::task::{self, with_cx};
-use twinloop::{BoxError, Builder, EngineKind, Reply, SendErrorKind, Workers};
+use twinloop::task::{self, Tasks, with_cx};
+use twinloop::{
+    BoxError, Builder, Channel, Cx, EngineKind, Handler, Reply, SendErrorKind, Workers,
+};
 use twinloop_testkit::{PATIENCE, on_each_engine};
 
 use crate::{pair, run};
@@ -17,6 +21,8 @@ on_each_engine!(
     a_task_that_does_not_receive_holds_its_senders_back,
     messages_for_a_dropped_receiver_are_dropped,
     a_reply_from_another_loop_keeps_its_place_in_a_stream,
+    a_reservation_waits_for_replies_and_for_the_reader,
+    a_task_sends_on_a_channel_of_callbacks,
     urgent_work_does_not_queue_behind_bulk_work,
 );
 
@@ -102,8 +108,7 @@ fn a_reply_from_another_loop_keeps_its_place_in_a_stream(engine: EngineKind) {
         }
         let (mut client, mut server) = pair().await?;
         server.write_all(b"first ").await?;
-        let (id, bulk) = (server.id()?, vec![b'x'; 100_000]);
-        let reply = with_cx(|cx| cx.reserve(id));
+        let (reply, bulk) = (server.reserve().await?, vec![b'x'; 100_000]);
         let reader = task::spawn(async move {
             let mut all = Vec::new();
             client.read_to_end(&mut all).await.map(|_| all)
@@ -114,6 +119,57 @@ fn a_reply_from_another_loop_keeps_its_place_in_a_stream(engine: EngineKind) {
         assert!(reader.await?? == [b"first second ".as_slice(), &bulk].concat());
         Ok(())
     });
+}
+
+fn a_reservation_waits_for_replies_and_for_the_reader(engine: EngineKind) {
+    async fn is_pending(future: impl Future) -> bool {
+        task::yield_now().await;
+        pin!(future).poll(&mut Context::from_waker(Waker::noop())).is_pending()
+    }
+
+    run(engine, async {
+        let ((mut client, server), mut due) = (pair().await?, Vec::new());
+        server.with_conn(|conn| conn.adjust_limits(|limits| limits.max_reserved(8)))?;
+        for _ in 0..8 {
+            due.push(server.reserve().await?);
+        }
+        assert!(is_pending(server.reserve()).await);
+        // Empty replies cause no send that could wake the task.
+        task::spawn(async { with_cx(|cx| due.into_iter().for_each(|it| it.complete(cx, ""))) });
+        let reply = server.reserve().await?;
+
+        let mut bulk = vec![b'x'; 32 << 20];
+        with_cx(|cx| reply.complete(cx, &bulk));
+        assert!(is_pending(server.reserve()).await);
+        let reader = task::spawn(async move { client.read_exact(&mut bulk).await });
+        let reply = server.reserve().await?;
+        with_cx(|cx| reply.complete(cx, ""));
+        Ok(reader.await?.map(drop)?)
+    });
+}
+
+fn a_task_sends_on_a_channel_of_callbacks(engine: EngineKind) {
+    struct Counter(u32, Channel<u32>);
+    impl Handler for Counter {}
+
+    const COUNT: u32 = 20_000;
+    let mut lp = Builder::new().engine(engine).build().unwrap();
+    let count = |counter: &mut Counter, _: &mut Cx, number| {
+        assert_eq!(number, counter.0);
+        counter.0 += 1;
+    };
+    let (counter, tasks) =
+        (lp.add_with(|cx| Counter(0, cx.channel(count))), lp.add_with(Tasks::new));
+    let channel = lp.handler(counter).1.clone();
+    let send_all = async {
+        let sender = task::Sender::new(channel);
+        for number in 0..COUNT {
+            sender.send(0, number).await.unwrap();
+        }
+    };
+    lp.with(tasks, |tasks, cx| tasks.spawn(cx, send_all));
+    lp.run().unwrap();
+    assert_eq!(lp.handler(counter).0, COUNT);
 }
 
 fn urgent_work_does_not_queue_behind_bulk_work(engine: EngineKind) {

@@ -9,6 +9,7 @@ use tokio::io::ReadBuf;
 
 use super::entry::Wait;
 use super::{OwnedReadHalf, OwnedWriteHalf, Stream};
+use crate::Reply;
 use crate::task::waiters::attempt;
 
 impl OwnedReadHalf {
@@ -90,6 +91,17 @@ macro_rules! writing_methods {
         pub fn poll_write_ready(&$self, task: &mut Context<'_>) -> Poll<io::Result<()>> {
             // An error is left for the write to report.
             $half.poll_room(task).map(|_| Ok(()))
+        }
+
+        /// [Reserves](crate::Cx::reserve) the next place in the output, for a reply that any loop or
+        /// thread can complete. It waits as a write does, and while too many replies are due, so a
+        /// client that does not read is pushed back on. It is cancel-safe.
+        ///
+        /// # Errors
+        ///
+        /// As for a write, and outside the tasks of the stream's loop.
+        pub async fn reserve(&$self) -> io::Result<Reply> {
+            poll_fn(|task| $half.poll_reserve(task)).await
         }
 
         /// Queues bytes, or fails with `WouldBlock` if the queue is above the high watermark.

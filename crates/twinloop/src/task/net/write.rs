@@ -13,10 +13,11 @@ use super::entry::{Entry, Output, Wait};
 use super::input::BULK;
 use super::link::Link;
 use super::remote_write::RemoteWrites;
-use crate::Cx;
 use crate::task::executor::Executor;
 use crate::task::lock;
-use crate::task::scheduler::spend_on_bytes;
+use crate::task::remote::outside_its_tasks;
+use crate::task::scheduler::{spend_budget, spend_on_bytes};
+use crate::{Cx, Reply};
 
 /// The most bytes that one write takes, and so the most by which it passes the high watermark.
 pub(super) const MAX_WRITE: usize = 256 << 10;
@@ -52,6 +53,16 @@ impl Entry {
         } else {
             self.wait_to_write(task, wait)
         }
+    }
+
+    fn poll_reserve(&mut self, cx: &mut Cx, task: &Context<'_>) -> Poll<io::Result<Reply>> {
+        let conn = self.link.conn;
+        if !cx.writable(conn) || cx.conn(conn).is_some_and(|it| it.has_too_many_replies_due()) {
+            return self.wait_to_write(task, Wait::Shared);
+        }
+        ready!(spend_budget(task));
+        self.note_write(true);
+        Poll::Ready(Ok(cx.reserve(conn)))
     }
 
     fn wait_to_write<T>(&mut self, task: &Context<'_>, wait: Wait) -> Poll<io::Result<T>> {
@@ -199,6 +210,11 @@ impl OwnedWriteHalf {
             |entry, cx| entry.poll_room(cx, task, Wait::Shared),
             |remote| remote.poll_room(&self.link, task),
         )
+    }
+
+    pub(super) fn poll_reserve(&self, task: &Context<'_>) -> Poll<io::Result<Reply>> {
+        let here = self.settled().with(|entry, cx| entry.poll_reserve(cx, task));
+        here.unwrap_or_else(|| Poll::Ready(Err(outside_its_tasks())))
     }
 
     pub(super) fn write_now(
