@@ -18,9 +18,20 @@ pub enum Endpoint {
 impl Endpoint {
     /// Whether it leaves the choice of a port to the system.
     pub(crate) fn is_any_port(&self) -> bool {
+        self.port() == Some(0)
+    }
+
+    pub(crate) fn has_port_or_path_of(&self, address: &Address) -> bool {
+        match address.as_tcp() {
+            Some(tcp) => self.port() == Some(tcp.port()),
+            None => matches!(self, Self::Address(own) if own == address),
+        }
+    }
+
+    fn port(&self) -> Option<u16> {
         match self {
-            Self::Address(address) => address.as_tcp().is_some_and(|tcp| tcp.port() == 0),
-            Self::Host(_, port) => *port == 0,
+            Self::Address(address) => address.as_tcp().map(|tcp| tcp.port()),
+            Self::Host(_, port) => Some(*port),
         }
     }
 }

@@ -36,7 +36,7 @@ pub struct Builder {
     engine: Option<EngineKind>,
     engine_options: EngineOptions,
     listen: Vec<(Endpoint, ListenOptions)>,
-    inherited: Vec<socket2::Socket>,
+    inherited: Vec<(socket2::Socket, ListenOptions)>,
     /// How many of `listen` give way to a service manager's sockets, if those were asked for.
     activation: Option<usize>,
     /// The previous process's sockets, for those of `listen` and the loops' own calls.
@@ -123,20 +123,20 @@ impl Builder {
 
     /// Like [`listen`](Self::listen), for a socket that already listens; see [`Cx::listen_on`].
     pub fn listen_on(mut self, socket: impl Into<socket2::Socket>) -> Self {
-        self.inherited.push(socket.into());
+        self.inherited.push((socket.into(), ListenOptions::new()));
         self
     }
 
     /// If systemd has [passed sockets](crate::activated_sockets), accepts on those in place of the
-    /// addresses given so far. Clients then wait in the backlog while the service restarts. The
-    /// passed sockets get the default [`ListenOptions`], not those given with the addresses that
-    /// they replace.
+    /// addresses given so far. Clients then wait in the backlog while the service restarts. A
+    /// socket gets the [`ListenOptions`] of the address with its port or path, or else of the only
+    /// address that was given.
     pub fn socket_activation(mut self) -> Self {
         match sys::activated_sockets() {
             Ok(sockets) if sockets.is_empty() => self.activation = Some(self.listen.len()),
             Ok(sockets) => {
-                self.listen.clear();
-                self.inherited.extend(sockets.into_iter().map(|(_, socket)| socket));
+                let sockets = sockets.into_iter().map(|(_, socket)| socket);
+                self.replace_addresses(self.listen.len(), sockets);
             }
             Err(error) => _ = self.mistake.get_or_insert(error.into()),
         }
@@ -152,11 +152,23 @@ impl Builder {
     pub fn inherit_listeners(mut self, mut sockets: Vec<ListeningSocket>) -> Self {
         let is_given = |socket: &ListeningSocket| socket.binding == Binding::Given;
         if let Some(replaced) = self.activation.take_if(|_| sockets.iter().any(is_given)) {
-            self.listen.drain(..replaced);
-            self.inherited.extend(sockets.extract_if(.., |it| is_given(it)).map(|it| it.socket));
+            let given = sockets.extract_if(.., |it| is_given(it)).map(|it| it.socket);
+            self.replace_addresses(replaced, given);
         }
         self.predecessors.extend(sockets);
         self
+    }
+
+    /// Accepts on `sockets` in place of the first `count` addresses, and with their options.
+    fn replace_addresses(&mut self, count: usize, sockets: impl Iterator<Item = socket2::Socket>) {
+        let replaced = Vec::from_iter(self.listen.drain(..count));
+        for socket in sockets {
+            let bound = socket.local_addr().ok().map(Address::from);
+            let is_for =
+                |it: &Endpoint| bound.as_ref().is_some_and(|at| it.has_port_or_path_of(at));
+            let given = replaced.iter().find(|(endpoint, _)| count == 1 || is_for(endpoint));
+            self.inherited.push((socket, given.map(|it| it.1.clone()).unwrap_or_default()));
+        }
     }
 
     /// Calls `report` with each bound address and the engine's name, once every loop is ready.
@@ -345,8 +357,8 @@ impl Builder {
             };
             lp.cx().listen_with(endpoint, options)?;
         }
-        for socket in &self.inherited {
-            lp.cx().listen_on(socket, ListenOptions::new())?;
+        for (socket, options) in &self.inherited {
+            lp.cx().listen_on(socket, options.clone())?;
         }
         #[cfg(feature = "signal")]
         if self.stop_on_signals {

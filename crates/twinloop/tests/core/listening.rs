@@ -8,6 +8,7 @@ use std::os::unix::net::UnixListener;
 use crate::support::*;
 
 on_each_engine!(
+    an_activated_socket_keeps_the_options_of_the_address_that_it_replaces,
     a_failed_start_names_its_cause,
     a_stale_socket_file_is_replaced_and_nothing_else_is,
     a_name_is_bound_through_the_resolver,
@@ -129,4 +130,32 @@ fn running_out_of_descriptors_slows_accepting_and_spins_nothing(engine: EngineKi
         rig.until(|rig| rig.lp.stats().accepted > stuck_at);
         rig.serve(|| clients.drain(..).for_each(|client| ping(&client)));
     });
+}
+
+fn an_activated_socket_keeps_the_options_of_the_address_that_it_replaces(engine: EngineKind) {
+    let sockets = [(); 2].map(|()| std::net::TcpListener::bind(ANY_PORT).unwrap());
+    let [strict, other] = sockets.each_ref().map(|socket| socket.local_addr().unwrap());
+    let given = |socket: std::net::TcpListener| ListeningSocket {
+        socket: socket.into(),
+        binding: Binding::Given,
+    };
+    let builder = on(engine)
+        .listen("unix:/replaced")
+        .listen_with(
+            ("0.0.0.0", strict.port()),
+            ListenOptions::new().limits(Limits::new().max_input(7)),
+        )
+        .socket_activation()
+        .inherit_listeners(sockets.map(given).into());
+
+    struct TellsLimit;
+    impl Handler for TellsLimit {
+        fn on_open(&mut self, cx: &mut Cx, conn: ConnId) {
+            let is_strict = cx.conn(conn).unwrap().limits().get_max_input() == 7;
+            cx.write(conn, if is_strict { "strict" } else { "default" });
+        }
+    }
+    let _group = builder.spawn(|_| TellsLimit).unwrap();
+    connect(&strict.into()).expect("strict");
+    connect(&other.into()).expect("default");
 }
