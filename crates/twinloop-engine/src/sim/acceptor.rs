@@ -1,6 +1,7 @@
 use std::io;
 
-use super::engine::{Sim, Task};
+use super::engine::Sim;
+use super::tasks::Task;
 use crate::{Acceptor, Address, BindOptions, Event, OsListener, Token};
 
 impl Acceptor for Sim {

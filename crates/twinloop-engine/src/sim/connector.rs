@@ -1,6 +1,7 @@
 use std::io;
 
-use super::engine::{Sim, Task};
+use super::engine::Sim;
+use super::tasks::Task;
 use crate::{Address, Close, Connector, Event, SocketOptions, Token};
 
 impl Connector for Sim {

@@ -1,18 +1,19 @@
 //! One loop's engine: its turns, its waker and its offloaded work.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::hash::Hash;
+use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 use std::task::{Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
-use std::{io, mem};
 
 use super::files::SimFiles;
 use super::socket::Slot;
 use super::stream::EndId;
+use super::tasks::{Task, Tasks};
 use super::udp::{SimUdp, UdpId};
 use super::world::NEVER;
 use super::{EngineId, Network};
@@ -24,15 +25,6 @@ use crate::{Close, Engine, Event, Token, Work};
 /// `MAX_IDLE_TURNS` times this, so that a loop that never sleeps cannot hold up the clock.
 const TURN: Duration = Duration::from_micros(1);
 const MAX_IDLE_TURNS: u32 = 1000;
-
-/// A listener, an attempt or a socket that may have something to report.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Task {
-    Accept(Token),
-    Connect(Token),
-    Socket(Token),
-    Datagram(Token),
-}
 
 /// What `wait` does when there is nothing to report.
 #[derive(PartialEq)]
@@ -54,7 +46,7 @@ impl Bell {
     }
 
     pub fn take(&self) -> bool {
-        self.rung.swap(false, SeqCst)
+        self.has_rung() && self.rung.swap(false, SeqCst)
     }
 
     /// Really sleeps: only another thread can make anything happen now.
@@ -71,13 +63,16 @@ impl Wake for Bell {
     fn wake(self: Arc<Self>) {
         self.rung.store(true, SeqCst);
         std::sync::atomic::fence(SeqCst);
-        self.sleeper.get().into_iter().for_each(Thread::unpark);
+        if let Some(sleeper) = self.sleeper.get() {
+            sleeper.unpark();
+        }
     }
 }
 
 pub(super) struct Sim {
     pub network: Network,
     pub id: EngineId,
+    epoch: Instant,
     waiting: Waiting,
     bell: Arc<Bell>,
     pub attempts: Table<EndId>,
@@ -89,8 +84,8 @@ pub(super) struct Sim {
     /// Events that are known already. They go out before any task is looked at.
     pub events: VecDeque<Event>,
     /// Tasks of this turn, and those of the next that the engine has set itself.
-    tasks: Vec<Task>,
-    pub later: BTreeSet<Task>,
+    tasks: Tasks,
+    pub later: Tasks,
     jobs: BTreeMap<(Duration, u64), Work>,
     files: SimFiles,
     idle_turns: u32,
@@ -99,8 +94,10 @@ pub(super) struct Sim {
 impl Sim {
     pub fn new(network: Network, id: EngineId, waiting: Waiting) -> Self {
         let bell = network.world().hosts[&id.host].threads[id.index].bell.clone();
+        let epoch = network.world().epoch;
         Self {
             files: SimFiles::new(network.clone(), id),
+            epoch,
             network,
             id,
             waiting,
@@ -111,8 +108,8 @@ impl Sim {
             unsubmitted: Vec::new(),
             spare_buffer: Vec::new(),
             events: VecDeque::new(),
-            tasks: Vec::new(),
-            later: BTreeSet::new(),
+            tasks: Tasks::default(),
+            later: Tasks::default(),
             jobs: BTreeMap::new(),
             idle_turns: 0,
         }
@@ -124,6 +121,9 @@ impl Sim {
 
     /// Runs the jobs that are due, and returns when the next one is.
     fn run_jobs(&mut self) -> Duration {
+        if self.jobs.is_empty() {
+            return NEVER;
+        }
         let now = self.network.elapsed();
         if !self.network.world().hosts.contains_key(&self.id.host) {
             self.jobs.clear();
@@ -139,11 +139,10 @@ impl Sim {
         let deadline = deadline.min(self.run_jobs()).min(self.files.advance());
         let mut world = self.network.world();
         if let Some(thread) = world.thread(self.id) {
-            self.later.append(&mut thread.tasks);
+            self.tasks.append(&mut thread.tasks);
         }
-        self.later.extend(self.tasks.drain(..));
-        self.tasks.extend(mem::take(&mut self.later));
-        world.rng.shuffle(&mut self.tasks);
+        self.tasks.append(&mut self.later);
+        world.rng.shuffle(self.tasks.sorted());
 
         let busy = self.bell.take() || !self.events.is_empty() || !self.tasks.is_empty();
         let sleeps = !busy && deadline > world.now && !self.files.has_finished();
@@ -220,8 +219,7 @@ impl Engine for Sim {
     }
 
     fn now(&self) -> Instant {
-        let world = self.network.world();
-        world.epoch + world.now
+        self.epoch + self.network.elapsed()
     }
 
     fn waker(&self) -> Waker {

@@ -14,6 +14,7 @@ mod power;
 mod silence;
 mod socket;
 mod stream;
+mod tasks;
 mod turns;
 mod udp;
 mod world;
@@ -21,6 +22,8 @@ mod world;
 use std::fmt;
 use std::hash::Hasher;
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -64,16 +67,23 @@ impl From<HostId> for EngineId {
 /// The `wait` of a host's engine only notes how long it would sleep. The caller asks
 /// [`next`](Self::next) for the engine that is due, and has its loop take one turn.
 #[derive(Clone)]
-pub struct Network(Arc<Mutex<World>>);
+pub struct Network(Arc<Shared>);
+
+struct Shared {
+    world: Mutex<World>,
+    /// The world's time in nanoseconds, or `u64::MAX` past 584 years. Loops read it too often to take
+    /// the lock.
+    nanos: AtomicU64,
+}
 
 impl Network {
     /// An empty network at time zero. The same seed and the same calls give the same run.
     pub fn new(seed: u64, faults: Faults) -> Self {
-        Self(Arc::new(Mutex::new(World::new(seed, faults))))
+        Self(Arc::new(Shared { world: Mutex::new(World::new(seed, faults)), nanos: 0.into() }))
     }
 
     fn world(&self) -> MutexGuard<'_, World> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.world.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Starts the host called `name`, crashing it first if it is up. A name keeps its address.
@@ -124,13 +134,20 @@ impl Network {
     /// Moves the clock until an engine is due for a turn, and returns it. `None` means that
     /// none is due by the time `until`, and leaves the clock at the last thing that happened.
     pub fn next(&self, until: Duration) -> Option<EngineId> {
-        self.world().next_engine(until)
+        self.move_clock(|world| world.next_engine(until))
     }
 
     /// Moves the clock on to `time`, whatever is due before it.
     pub fn skip_to(&self, time: Duration) {
+        self.move_clock(|world| world.now = world.now.max(time));
+    }
+
+    /// Every change of the time goes through here.
+    fn move_clock<T>(&self, change: impl FnOnce(&mut World) -> T) -> T {
         let mut world = self.world();
-        world.now = world.now.max(time);
+        let value = change(&mut world);
+        self.0.nanos.store(world.now.as_nanos().try_into().unwrap_or(u64::MAX), Relaxed);
+        value
     }
 
     /// Makes an engine due after `delay` at the latest.
@@ -160,7 +177,10 @@ impl Network {
 
     /// The virtual time since the start.
     pub fn elapsed(&self) -> Duration {
-        self.world().now
+        match self.0.nanos.load(Relaxed) {
+            u64::MAX => self.world().now,
+            nanos => Duration::from_nanos(nanos),
+        }
     }
 
     /// A number drawn from the seed.

@@ -7,8 +7,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::engine::Task;
 use super::stream::EndId;
+use super::tasks::Task;
 use super::world::{Action, World};
 use super::{EngineId, HostId};
 use crate::{Address, BindOptions, Close, SocketOptions, Token};

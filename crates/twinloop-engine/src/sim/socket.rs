@@ -6,8 +6,9 @@ use std::{io, mem};
 use socket2::SockRef;
 
 use super::Network;
-use super::engine::{Sim, Task};
+use super::engine::Sim;
 use super::stream::{End, EndId};
+use super::tasks::Task;
 use crate::{Address, Batch, Close, Event, Interest, Socket, SocketOptions, SocketWR, Token};
 
 /// The most bytes of one read.

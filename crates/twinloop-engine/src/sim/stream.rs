@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 
-use super::engine::Task;
+use super::tasks::Task;
 use super::world::{Action, World};
 use super::{EngineId, HostId};
 use crate::{Address, Batch, Close, SocketOptions};

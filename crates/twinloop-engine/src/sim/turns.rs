@@ -1,10 +1,10 @@
 //! Which engine takes the next turn.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::engine::{Bell, Task};
+use super::engine::Bell;
+use super::tasks::{Task, Tasks};
 use super::world::{NEVER, World};
 use super::{EngineId, HostId};
 
@@ -16,7 +16,7 @@ const LONGEST_PREEMPTION: usize = 2000;
 pub(super) struct Thread {
     pub bell: Arc<Bell>,
     /// What its engine should look at in the next turn.
-    pub tasks: BTreeSet<Task>,
+    pub tasks: Tasks,
     pub alarm: Duration,
     /// It takes no turn before this time.
     pub stalled_until: Duration,
@@ -104,9 +104,14 @@ impl World {
     fn pick_due(&mut self) -> Option<EngineId> {
         let now = self.now;
         let is_due = |(_, thread): &(_, &Thread)| thread.due_at() <= now;
-        let count = self.threads().filter(is_due).count();
-        let choice = self.rng.choice(0..count)?;
-        Some(self.threads().filter(is_due).nth(choice)?.0)
+        let (first, count) = {
+            let mut due = self.threads().filter(is_due);
+            (due.next()?.0, 1 + due.count())
+        };
+        match self.rng.usize(..count) {
+            0 => Some(first),
+            choice => Some(self.threads().filter(is_due).nth(choice)?.0),
+        }
     }
 
     /// Sometimes puts off a turn, once, so that the host's other loops take several before it.

@@ -5,7 +5,8 @@ use std::hash::Hash;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 
-use super::engine::{Sim, Task};
+use super::engine::Sim;
+use super::tasks::Task;
 use super::world::{Action, World};
 use super::{EngineId, HostId, Network};
 use crate::{Event, Interest, Socket, Token, VirtualDatagram, VirtualUdp};
