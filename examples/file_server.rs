@@ -39,11 +39,23 @@ fn open(root: &Path, target: &str) -> io::Result<(File, u64)> {
     if path.has_root() || path.components().any(|part| part == Component::ParentDir) {
         return Err(ErrorKind::NotFound.into());
     }
-    let path = root.join(path).canonicalize()?;
-    if !path.starts_with(root) || !path.metadata()?.is_file() {
+    let (mut found, mut is_file) = (root.to_owned(), false);
+    for part in path {
+        found.push(part);
+        let mut metadata = found.symlink_metadata()?;
+        if metadata.is_symlink() {
+            found = found.canonicalize()?;
+            if !found.starts_with(root) {
+                return Err(ErrorKind::NotFound.into());
+            }
+            metadata = found.metadata()?;
+        }
+        is_file = metadata.is_file();
+    }
+    if !is_file {
         return Err(ErrorKind::NotFound.into());
     }
-    let file = File::open(path)?;
+    let file = File::open(found)?;
     let len = file.metadata()?.len();
     Ok((file, len))
 }
@@ -78,9 +90,11 @@ impl Files {
             None => head(cx, conn, "501 Not Implemented", 0),
         }
         // A body is not read, so it must not be taken for the next request.
-        let is_last = |header: &httparse::Header<'_>| match &*header.name.to_ascii_lowercase() {
-            "connection" => header.value.eq_ignore_ascii_case(b"close"),
-            name => name == "content-length" || name == "transfer-encoding",
+        let is_last = |header: &httparse::Header<'_>| {
+            let is = |name| header.name.eq_ignore_ascii_case(name);
+            (is("connection") && header.value.eq_ignore_ascii_case(b"close"))
+                || is("content-length")
+                || is("transfer-encoding")
         };
         request.version == Some(1) && !request.headers.iter().any(is_last)
     }

@@ -52,6 +52,8 @@ fn only_what_is_absent_is_not_found(engine: EngineKind) {
     fs::write(root.join("a"), "text").unwrap();
     fs::write(root.join(OsStr::from_bytes(b"caf\xe9")), "latin").unwrap();
     symlink("../outside", root.join("out")).unwrap();
+    symlink(&root, root.join("here")).unwrap();
+    symlink("..", root.join("up")).unwrap();
     symlink("loop", root.join("loop")).unwrap();
     let server = Program::serve(example("file_server").arg("--root").arg(&root), engine);
 
@@ -62,12 +64,14 @@ fn only_what_is_absent_is_not_found(engine: EngineKind) {
         "/../outside",
         "/%2e%2e/outside",
         "/out",
+        "/up/outside",
         "/a%00",
         "/loop",
         &"/long".repeat(2000),
     ] {
         get(&client, target, "404 Not Found", "");
     }
+    get(&client, "/here/here/a", "200 OK", "text");
     get(&client, "/caf%E9", "200 OK", "latin");
     get(&client, "http://localhost/a?query", "200 OK", "text");
 }
