@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use serde::Serialize;
 
 use crate::contender::{Contender, Side};
+use crate::database::Database;
 use crate::host::Cores;
-use crate::load::Timing;
+use crate::load::{Timing, Traffic};
 use crate::progress::Progress;
 use crate::sample::{Metric, Sample};
 use crate::stats::Ratio;
@@ -80,7 +81,7 @@ impl Runner {
     fn new(contender: &Contender, workload: &Workload, cores: Cores) -> Self {
         let Workload { load, loops, .. } = *workload;
         let launch = contender.launch(loops).filter(|_| load.traffic.is_available());
-        let setup = launch.map(|launch| Setup { load, loops, launch, cores });
+        let setup = launch.map(|launch| Setup { load, loops, launch, cores, database: None });
         let entry = Entry {
             name: contender.name,
             side: contender.side,
@@ -101,12 +102,16 @@ impl Runner {
         match trial.and_then(|trial| step(self.trial.insert(trial))) {
             Ok(outcome) => Some(outcome),
             Err(error) => {
-                (self.setup, self.trial) = (None, None);
-                self.entry.status = Status::Failed(format!("{error:#}"));
-                self.entry.rounds.clear();
+                self.fail(&error);
                 None
             }
         }
+    }
+
+    fn fail(&mut self, error: &Error) {
+        (self.setup, self.trial) = (None, None);
+        self.entry.status = Status::Failed(format!("{error:#}"));
+        self.entry.rounds.clear();
     }
 
     fn play(&mut self, round: usize, timing: Timing) {
@@ -117,6 +122,22 @@ impl Runner {
         }
         self.spent += start.elapsed();
     }
+}
+
+/// Starts the one database of a contest that needs it, and tells every contender where it is.
+fn share_database(traffic: Traffic, runners: &mut [Runner]) -> Option<Database> {
+    if traffic != Traffic::Mysql || !traffic.is_available() {
+        return None;
+    }
+    let database = Database::start();
+    for runner in runners {
+        match (&database, &mut runner.setup) {
+            (Ok(database), Some(setup)) => setup.database = Some(database.addr),
+            (Err(error), Some(_)) => runner.fail(error),
+            (_, None) => {}
+        }
+    }
+    database.ok()
 }
 
 /// Who plays when.
@@ -172,6 +193,7 @@ impl Contest {
         if let (None, Some(index)) = (&runners[0].setup, runners.iter().position(stand_in)) {
             runners.swap(0, index);
         }
+        let _database = share_database(workload.load.traffic, &mut runners);
         // Memory is measured as connections open, which takes a fresh server each time.
         let fresh = workload.metric == Metric::Memory;
         let slice = if fresh { IDLE_WINDOW } else { Duration::from_millis(rules.slice_ms) };

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::load::{Load, Loopback, Target, TlsClient, Traffic, Upstream, write_page};
+use crate::load::{Load, Loopback, Target, TlsClient, Traffic, Upstream, sysbench, write_page};
 use crate::process::Process;
 
 /// How a server is told where to listen.
@@ -33,7 +33,12 @@ pub struct Launch {
 
 impl Launch {
     /// Returns when the server takes connections. Its files go in `directory`.
-    pub fn start(&self, load: &Load, directory: &Path) -> Result<(Process, Target)> {
+    pub fn start(
+        &self,
+        load: &Load,
+        database: Option<Loopback>,
+        directory: &Path,
+    ) -> Result<(Process, Target)> {
         let mut command = Command::new(&self.program);
         let fill_in = |arg: &String| arg.replace("{dir}", &directory.to_string_lossy());
         command.args(self.args.iter().map(fill_in)).stdin(Stdio::null());
@@ -41,7 +46,8 @@ impl Launch {
         let tls = load.traffic.is_tls().then(certify).transpose()?;
         let relayed = load.traffic.is_relayed();
         let upstream = relayed.then(|| Upstream::bind(Loopback::ANY_PORT)).transpose()?;
-        let behind = upstream.as_ref().map(Upstream::addr).transpose()?;
+        let behind = upstream.as_ref().map(Upstream::addr).transpose()?.or(database);
+        command.envs(database.map(|_| ("MYSQL_PWD", sysbench::ACCOUNT)));
         let has_page = load.traffic == Traffic::Page;
         if has_page {
             write_page(load, directory)?;
@@ -126,7 +132,7 @@ fn redis(mut command: Command, directory: &Path) -> Result<(Process, Loopback)> 
     Ok((Process::spawn_until(&mut command, "Ready to accept connections")?.0, addr))
 }
 
-fn free_port() -> Result<(TcpListener, Loopback)> {
+pub fn free_port() -> Result<(TcpListener, Loopback)> {
     let listener = TcpListener::bind(Loopback::ANY_PORT.addr())?;
     let addr = listener.local_addr()?.to_string().parse()?;
     Ok((listener, addr))

@@ -10,6 +10,8 @@ mod chart;
 mod command;
 mod contender;
 mod contest;
+mod database;
+mod helper;
 mod host;
 mod launch;
 mod load;
@@ -43,6 +45,9 @@ enum Command {
     /// Serve the harness as one contender's generator.
     #[command(hide = true)]
     Trial,
+    /// Keep a MariaDB for the harness.
+    #[command(hide = true)]
+    Database,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -50,6 +55,7 @@ fn main() -> anyhow::Result<()> {
     match cli.command {
         Some(Command::Load(generate)) => generate.run(),
         Some(Command::Trial) => trial::serve(),
+        Some(Command::Database) => database::serve(),
         None => cli.compare.run(),
     }
 }

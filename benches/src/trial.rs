@@ -1,23 +1,16 @@
 //! One contender's server and connections, kept alive from one slice to the next.
 //!
 //! Each trial is a process of its own, since one process has too few descriptors for every
-//! contender's connections. The harness talks to it in lines of JSON.
+//! contender's connections.
 
-use std::env;
-use std::io::{self, BufRead, BufReader, Write};
-use std::process::{Child, ChildStdout, Command, Stdio};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-
-use anyhow::{Context, Error, Result};
-use serde::de::DeserializeOwned;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::TempDir;
 
+use crate::helper::{self, Helper, reply};
 use crate::host::{self, Cores};
 use crate::launch::Launch;
-use crate::load::{Generator, Load, Timing};
+use crate::load::{Generator, Load, Loopback, Timing};
 use crate::probe::{Paused, SyscallProbe, UsageProbe};
 use crate::process::Process;
 use crate::sample::Sample;
@@ -28,6 +21,8 @@ pub struct Setup {
     pub loops: usize,
     pub launch: Launch,
     pub cores: Cores,
+    /// The server behind a MySQL proxy.
+    pub database: Option<Loopback>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -37,60 +32,30 @@ enum Request {
 }
 
 /// The harness's end. The server is stopped between calls, so it takes no time from the others.
-pub struct Trial {
-    child: Child,
-    replies: BufReader<ChildStdout>,
-}
+pub struct Trial(Helper);
 
 impl Trial {
     pub fn start(setup: &Setup) -> Result<Self> {
-        let mut child = Command::new(env::current_exe()?)
-            .arg("trial")
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .context("cannot start a generator")?;
-        let replies = BufReader::new(child.stdout.take().expect("piped above"));
-        let mut trial = Self { child, replies };
-        trial.ask(setup).map(|()| trial)
+        let mut helper = Helper::start("trial")?;
+        helper.ask(setup).map(|()| Self(helper))
     }
 
     pub fn measure(&mut self, timing: Timing) -> Result<Sample> {
-        self.ask(&Request::Measure(timing))
+        self.0.ask(&Request::Measure(timing))
     }
 
     pub fn syscalls_per_op(&mut self, timing: Timing) -> Result<f64> {
-        self.ask(&Request::CountSyscalls(timing))
-    }
-
-    fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
-        send(self.child.stdin.as_mut().expect("piped at the start"), request)?;
-        let reply: Option<Result<T, String>> = receive(&mut self.replies)?;
-        reply.context("the generator ended early")?.map_err(Error::msg)
-    }
-}
-
-impl Drop for Trial {
-    fn drop(&mut self) {
-        // This closes the child's input, at which it ends its server and itself.
-        let _ = self.child.wait();
+        self.0.ask(&Request::CountSyscalls(timing))
     }
 }
 
 /// The trial's end: answers requests until its input closes.
 pub fn serve() -> Result<()> {
-    // Ctrl-C ends the harness, and that closes the input. Dying at once would leave things behind.
-    // The signals are caught and not blocked, as `perf` would inherit the block and never stop.
-    for signal in [SIGHUP, SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, Arc::new(AtomicBool::new(false)))?;
-    }
-    let mut requests = io::stdin().lock();
-    let setup = receive(&mut requests)?.context("only the harness runs this command")?;
-    let mut bench = match Bench::start(setup) {
+    let mut bench = match Bench::start(helper::first_request()?) {
         Ok(bench) => reply(Ok(())).map(|()| bench)?,
         Err(error) => return reply::<()>(Err(error)),
     };
-    while let Some(request) = receive(&mut requests)? {
+    while let Some(request) = helper::next_request()? {
         match request {
             Request::Measure(timing) => reply(bench.measure(timing)),
             Request::CountSyscalls(timing) => reply(bench.syscalls_per_op(timing)),
@@ -108,11 +73,11 @@ struct Bench {
 }
 
 impl Bench {
-    fn start(Setup { load, loops, launch, cores }: Setup) -> Result<Self> {
+    fn start(Setup { load, loops, launch, cores, database }: Setup) -> Result<Self> {
         host::reserve_descriptors(&load)?;
         let files = TempDir::new().context("cannot make a temporary directory")?;
         let (server, target) =
-            cores.on_server_cores(loops, || launch.start(&load, files.path()))?;
+            cores.on_server_cores(loops, || launch.start(&load, database, files.path()))?;
         let generator = load.open(target)?;
         server.pause()?;
         Ok(Self { load, generator, server, _files: files })
@@ -131,16 +96,4 @@ impl Bench {
         let tally = self.generator.run(timing, &mut Paused(&self.server, &mut probe))?;
         Ok(probe.finish()? as f64 / self.load.ops(tally.messages))
     }
-}
-
-fn reply<T: Serialize>(result: Result<T>) -> Result<()> {
-    send(&mut io::stdout(), &result.map_err(|error| format!("{error:#}")))
-}
-
-fn send(pipe: &mut impl Write, message: &impl Serialize) -> Result<()> {
-    Ok(pipe.write_all((serde_json::to_string(message)? + "\n").as_bytes())?)
-}
-
-fn receive<T: DeserializeOwned>(pipe: &mut impl BufRead) -> Result<Option<T>> {
-    pipe.lines().next().map(|line| Ok(serde_json::from_str(&line?)?)).transpose()
 }

@@ -17,6 +17,7 @@ mod pattern;
 mod redis;
 mod slow_syncs;
 mod stream;
+pub mod sysbench;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -25,6 +26,7 @@ mod wire;
 
 use anyhow::Result;
 
+use crate::database;
 use crate::probe::Probe;
 pub use http::write_page;
 use meter::Meter;
@@ -85,6 +87,8 @@ pub enum Traffic {
     RedisDurableXadd,
     /// GETs of a settled key on a fixed schedule, while another client writes and the disk is busy.
     GetBesideSyncs,
+    /// `sysbench`'s point selects, through a proxy to MariaDB. Size and depth are not used.
+    Mysql,
 }
 
 impl Traffic {
@@ -103,13 +107,16 @@ impl Traffic {
         if let Self::Sparse { idle } = self { idle } else { 0 }
     }
 
-    /// Whether any program that sends it is installed.
+    /// Whether the other programs that it needs are installed.
     pub fn is_available(self) -> bool {
         match self {
             Self::RedisSet | Self::RedisGet | Self::RedisDurableSet | Self::RedisDurableXadd => {
                 which::which(redis::PROGRAM).is_ok()
             }
             Self::Http2 => which::which(h2load::PROGRAM).is_ok(),
+            Self::Mysql => [sysbench::PROGRAM, database::SERVER, database::INSTALLER]
+                .iter()
+                .all(|program| which::which(program).is_ok()),
             _ => true,
         }
     }
@@ -171,6 +178,7 @@ impl Load {
             Traffic::Handshakes => Box::new(handshake::Handshakes::new(&self, target)?),
             Traffic::Flooded { floods } => Box::new(flooded::Flooded::open(self, floods, target)?),
             Traffic::Http2 => Box::new(h2load::H2load { load: self, server }),
+            Traffic::Mysql => Box::new(sysbench::Sysbench { load: self, server }),
             Traffic::Idle | Traffic::TlsIdle => Box::new(idle::Idle::open(&self, wire(target)?)?),
             Traffic::Connect => Box::new(connect::Connect::new(&self, wire(target)?)),
             Traffic::FanOut => Box::new(fan_out::FanOut::open(self, wire(target)?)?),

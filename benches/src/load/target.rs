@@ -14,7 +14,7 @@ use super::TlsClient;
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// An address on this machine. The generator takes no other kind.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Deserialize, serde::Serialize)]
 pub struct Loopback(SocketAddr);
 
 impl Loopback {

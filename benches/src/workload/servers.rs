@@ -10,6 +10,7 @@ pub const CODEC: &str = "release/codec-server";
 pub const CHANNELS: &str = "release/channel-server";
 pub const DISK: &str = "release/disk-server";
 pub const KV: &str = "release/kv";
+pub const MYSQL_PROXY: &str = "release/mysql-proxy";
 pub const PAGE: &str = "release/page-server";
 pub const POOL: &str = "release/pool-server";
 pub const SIM: &str = "release/sim-server";

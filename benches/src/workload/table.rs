@@ -170,6 +170,12 @@ const RIVAL_BORROWERS: &[C] = &[
 
 const SIMULATORS: &[C] = &[C::peer("turmoil", TURMOIL, ""), nio(SIM, "").named("sim")];
 
+const MYSQL_PROXIES: &[C] = &[
+    C::installed("haproxy", "haproxy", Dialect::Haproxy { splice: false }),
+    nio(MYSQL_PROXY, "--user=sbtest"),
+    aio(MYSQL_PROXY, "--user=sbtest"),
+];
+
 const TRIP: &str = "round trip";
 const PACED: Traffic = Paced { bursts_per_second: 10_000 };
 
@@ -188,6 +194,7 @@ pub static WORKLOADS: &[W] = &[
     W::new("fan-out", "delivery", load(FanOut, 1_000, 32, 64), CHATS),
     W::new("relay", "GB", load(RelayBulk, 4, 64, 256 * KIB), RELAYS),
     W::new("relay-small", TRIP, load(RelayEcho, 64, 1, 64), RELAYS),
+    W::new("mysql-proxy", "query", load(Mysql, 16, 1, 120), MYSQL_PROXIES),
     W::new("kv-set", "SET", load(RedisSet, 50, 128, 3), STORES),
     W::new("kv-get", "GET", load(RedisGet, 50, 128, 3), STORES),
     W::new("kv-set-p1", "SET", load(RedisSet, 50, 1, 3), STORES),
