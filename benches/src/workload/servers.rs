@@ -5,6 +5,7 @@ use crate::launch::Dialect;
 
 pub const TWINLOOP: &str = "release/twinloop";
 pub const ASYNC: &str = "release/async-server";
+pub const ASYNC_UDP: &str = "release/async-udp-server";
 pub const BROKER: &str = "release/broker";
 pub const CODEC: &str = "release/codec-server";
 pub const CHANNELS: &str = "release/channel-server";

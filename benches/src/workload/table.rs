@@ -140,6 +140,9 @@ const ASYNC_ECHOES: &[C] = &[
     AIO_ECHO.named("aio-callbacks"),
 ];
 
+const ASYNC_UDP_ECHOES: &[C] =
+    &[C::peer("tokio", UDP_PEER, "tokio"), nio(ASYNC_UDP, ""), aio(ASYNC_UDP, "")];
+
 const WEB_SERVERS: &[C] = &[
     C::peer("tokio", TOKIO, "http"),
     C::peer("tokio-http1", TOKIO, "http1"),
@@ -221,6 +224,7 @@ pub static WORKLOADS: &[W] = &[
     W::new("async-both-ends", "15 MB", load(Echo, 1, 1, 16), &async_servers("both-ends")),
     W::new("async-connect", "100 connections", load(Echo, 1, 1, 16), &async_servers("connect")),
     W::new("async-timeout", "10,000 timeouts", load(Echo, 1, 1, 16), &async_servers("timeout")),
+    W::new("async-udp", "datagram", load(Datagrams, 2, 32, 1_200), ASYNC_UDP_ECHOES),
     W::new("hyper", "request", load(Http, 256, 1, 35), WEB_SERVERS),
     W::new("hyper-h2", "request", load(Http2, 16, 16, 35), HTTP2_SERVERS),
     W::new("hyper-1m", "request", load(Page, 8, 1, KIB * KIB), PAGE_SERVERS),

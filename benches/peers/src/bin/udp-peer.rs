@@ -1,11 +1,15 @@
 //! UDP echo servers: tokio's, quinn-udp's on tokio, and a floor.
 
+#[path = "../../../src/bin/async-udp-server/echo.rs"]
+mod echo;
+
 use std::io::{IoSliceMut, Result};
 use std::net::UdpSocket;
 
 use clap::Parser;
 use quinn_udp::{BATCH_SIZE, RecvMeta, Transmit, UdpSocketState};
 use tokio::io::Interest;
+use tokio::net::UdpSocket as AsyncUdpSocket;
 use twinloop_peers::Cli;
 
 const BUFFER_BYTES: usize = 64 * 1024;
@@ -34,18 +38,14 @@ fn main() -> Result<()> {
 }
 
 async fn plain(socket: UdpSocket) -> Result<()> {
-    let socket = tokio::net::UdpSocket::from_std(socket)?;
+    let socket = AsyncUdpSocket::from_std(socket)?;
     twinloop_peers::announce(socket.local_addr()?, "tokio");
-    let mut buffer = vec![0; BUFFER_BYTES];
-    loop {
-        let (len, from) = socket.recv_from(&mut buffer).await?;
-        socket.send_to(&buffer[..len], from).await?;
-    }
+    echo::run(socket).await
 }
 
 async fn quinn(socket: UdpSocket) -> Result<()> {
     let state = UdpSocketState::new((&socket).into())?;
-    let socket = tokio::net::UdpSocket::from_std(socket)?;
+    let socket = AsyncUdpSocket::from_std(socket)?;
     twinloop_peers::announce(socket.local_addr()?, "quinn-udp");
     let mut memory = vec![0; BUFFER_BYTES * BATCH_SIZE];
     let mut buffers: Vec<_> = memory.chunks_mut(BUFFER_BYTES).map(IoSliceMut::new).collect();
