@@ -59,6 +59,15 @@ pub struct Entry {
     pub rounds: Vec<Option<Sample>>,
 }
 
+impl Entry {
+    /// This one's cost over `other`'s, in the rounds that both played.
+    pub fn cost_over(&self, other: &Self, metric: Metric) -> Option<Ratio> {
+        let cost = |sample: &Option<Sample>| sample.as_ref().map(|one| metric.of(one));
+        let rounds = self.rounds.iter().zip(&other.rounds);
+        Ratio::of(rounds.filter_map(|(own, other)| cost(own).zip(cost(other))))
+    }
+}
+
 /// A workload's results. The first entry is the reference.
 #[derive(Serialize)]
 pub struct Contest {
@@ -214,11 +223,7 @@ impl Contest {
             let samples: Vec<_> = entry.rounds.iter().flatten().copied().collect();
             entry.median = Sample::median(&samples);
         }
-        let cost = |sample: &Option<Sample>| sample.as_ref().map(|one| workload.metric.of(one));
-        let ratio = |base: &Entry, entry: &Entry| {
-            let rounds = base.rounds.iter().zip(&entry.rounds);
-            Ratio::of(rounds.filter_map(|(base, own)| cost(base).zip(cost(own))))
-        };
+        let ratio = |base: &Entry, entry: &Entry| base.cost_over(entry, workload.metric);
         let resident = |entry: &Entry| entry.median.map(|median| median.resident_bytes);
         let beats = |a: &Entry, b: &Entry| match workload.metric {
             // A peer that sets every connection's memory aside at the start hardly grows.

@@ -2,6 +2,7 @@
 
 mod bars;
 mod curves;
+mod engines;
 
 use std::fs;
 use std::path::Path;
@@ -13,7 +14,7 @@ use crate::contender::Side;
 use crate::contest::{Contest, Entry};
 use crate::report::Report;
 use crate::table;
-use bars::Bar;
+use bars::{Bar, Scale};
 
 const FONT: &str = "sans-serif";
 const INK: RGBColor = RGBColor(0x33, 0x33, 0x33);
@@ -28,7 +29,8 @@ fn colour(name: &str, side: Side) -> RGBColor {
     }
 }
 
-/// Draws a chart for each workload, a summary of them, and one for each style of the sweep.
+/// Draws a chart for each workload, a summary of them, one of the engines against each other, and
+/// one for each style of the sweep.
 pub fn draw_all(report: &Report, directory: &Path) -> Result<()> {
     fs::create_dir_all(directory)?;
     let file = |name: &str| directory.join(format!("{name}.svg"));
@@ -36,7 +38,7 @@ pub fn draw_all(report: &Report, directory: &Path) -> Result<()> {
         let (workload, reference) = (contest.workload, contest.entries[0].name);
         let axis = format!("{}, {reference} over each; longer is better", workload.metric.label());
         let bars: Vec<_> = contest.entries.iter().map(|entry| entry_bar(contest, entry)).collect();
-        bars::draw(&file(workload.name), &table::title(&workload), &axis, &bars)?;
+        bars::draw(&file(workload.name), &table::title(&workload), &axis, Scale::Linear, &bars)?;
     }
     let summary: Vec<_> = report.workloads.iter().filter_map(summary_bar).collect();
     if summary.len() > 1 {
@@ -45,9 +47,11 @@ pub fn draw_all(report: &Report, directory: &Path) -> Result<()> {
             &file("summary"),
             title,
             "the peer's cost over ours; longer is better",
+            Scale::Linear,
             &summary,
         )?;
     }
+    engines::draw(&file("engines"), &report.workloads)?;
     for style in report.sweep.chunk_by(|a, b| a.style == b.style) {
         curves::draw(&file(&format!("sweep-{}", style[0].style)), style)?;
     }
