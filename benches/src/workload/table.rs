@@ -113,6 +113,18 @@ macro_rules! round_trips {
     };
 }
 
+/// As `async_servers`, and tokio also with as few blocking threads as twinloop has on one core.
+macro_rules! async_blockers {
+    ($args:literal) => {
+        &[
+            C::peer("tokio", TOKIO_ASYNC, $args),
+            C::peer("tokio-4-threads", TOKIO_ASYNC, concat!($args, " --blocking-threads=4")),
+            nio(ASYNC, $args),
+            aio(ASYNC, $args),
+        ]
+    };
+}
+
 const CACHED_READERS: &[C] = &[
     C::peer("tokio", FILE_PEER, "tokio"),
     C::peer("compio", FILE_PEER, "compio"),
@@ -180,6 +192,8 @@ const MYSQL_PROXIES: &[C] = &[
 ];
 
 const TRIP: &str = "round trip";
+/// One client, each of whose lines makes the server do a batch of work by itself.
+const BATCHES: Load = load(Echo, 1, 1, 16);
 const PACED: Traffic = Paced { bursts_per_second: 10_000 };
 
 pub static WORKLOADS: &[W] = &[
@@ -212,18 +226,22 @@ pub static WORKLOADS: &[W] = &[
     W::new("udp", "datagram", load(Datagrams, 2, 32, 1_200), UDP_ECHOES),
     W::new("remote-writes", "write", load(Echo, 64, 128, 32), REMOTE_WRITERS),
     W::new("remote-latency", TRIP, load(Echo, 1, 1, 64), REMOTE_WRITERS).judged_by(P50),
-    W::new("timers", "million timers set and cancelled", load(Echo, 1, 1, 16), TIMER_SERVERS),
-    W::new("channel", "100,000 round trips", load(Echo, 1, 1, 16), round_trips!(100000, 1024)),
-    W::new("channel-64", "10,000 round trips", load(Echo, 1, 1, 16), round_trips!(10000, 64)),
-    W::new("channel-1", "1,000 round trips", load(Echo, 1, 1, 16), round_trips!(1000, 1)),
-    W::new("file-cached", "thousand reads", load(Echo, 1, 1, 16), CACHED_READERS),
-    W::new("file-direct", "thousand reads", load(Echo, 1, 1, 16), DIRECT_READERS),
+    W::new("timers", "million timers set and cancelled", BATCHES, TIMER_SERVERS),
+    W::new("channel", "100,000 round trips", BATCHES, round_trips!(100000, 1024)),
+    W::new("channel-64", "10,000 round trips", BATCHES, round_trips!(10000, 64)),
+    W::new("channel-1", "1,000 round trips", BATCHES, round_trips!(1000, 1)),
+    W::new("file-cached", "thousand reads", BATCHES, CACHED_READERS),
+    W::new("file-direct", "thousand reads", BATCHES, DIRECT_READERS),
     W::new("async-echo", TRIP, load(Echo, 256, 1, 64), ASYNC_ECHOES),
     W::new("async-download", "GB", load(Push, 1, 256, 60_000), &async_servers("download")),
     W::new("async-upload", "GB", load(Pull, 1, 256, 60_000), &async_servers("upload")),
-    W::new("async-both-ends", "15 MB", load(Echo, 1, 1, 16), &async_servers("both-ends")),
-    W::new("async-connect", "100 connections", load(Echo, 1, 1, 16), &async_servers("connect")),
-    W::new("async-timeout", "10,000 timeouts", load(Echo, 1, 1, 16), &async_servers("timeout")),
+    W::new("async-both-ends", "15 MB", BATCHES, &async_servers("both-ends")),
+    W::new("async-connect", "100 connections", BATCHES, &async_servers("connect")),
+    W::new("async-timeout", "10,000 timeouts", BATCHES, &async_servers("timeout")),
+    W::new("async-spawn", "10,000 tasks", BATCHES, &async_servers("spawn")),
+    W::new("async-blocking", "1,000 jobs", BATCHES, async_blockers!("blocking")),
+    W::new("async-sleep-drop", "10,000 sleeps", BATCHES, &async_servers("sleep-drop")),
+    W::new("async-sleep-fire", "10,000 sleeps", BATCHES, &async_servers("sleep-fire")),
     W::new("async-udp", "datagram", load(Datagrams, 2, 32, 1_200), ASYNC_UDP_ECHOES),
     W::new("hyper", "request", load(Http, 256, 1, 35), WEB_SERVERS),
     W::new("hyper-h2", "request", load(Http2, 16, 16, 35), HTTP2_SERVERS),
@@ -234,7 +252,7 @@ pub static WORKLOADS: &[W] = &[
     W::new("tls-bulk", "64 KiB each way", load(Tls, 4, 8, 64 * KIB), TLS_ECHOES),
     W::new("tls-handshake", "connection", load(Handshakes, 1, 1, 64), TLS_ECHOES),
     W::new("tls-idle", "connection", load(TlsIdle, 1_000, 1, 32), TLS_ECHOES).judged_by(Memory),
-    W::new("pool-alone", "10,000 checkouts", load(Echo, 1, 1, 16), LONE_BORROWERS),
-    W::new("pool-contended", "10,000 checkouts", load(Echo, 1, 1, 16), RIVAL_BORROWERS),
-    W::new("sim", "1,000 round trips", load(Echo, 1, 1, 16), SIMULATORS),
+    W::new("pool-alone", "10,000 checkouts", BATCHES, LONE_BORROWERS),
+    W::new("pool-contended", "10,000 checkouts", BATCHES, RIVAL_BORROWERS),
+    W::new("sim", "1,000 round trips", BATCHES, SIMULATORS),
 ];

@@ -1,26 +1,31 @@
 //! The server of the `async-*` workloads on tokio, from the same source as twinloop's.
 
-#[path = "../../../src/bin/async-server/services.rs"]
+#[path = "../../../src/bin/async-server/services/mod.rs"]
 mod services;
 
 use std::net::SocketAddr;
 
 use clap::Parser;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::{spawn, time::timeout};
+use tokio::task::{spawn, spawn_blocking};
+use tokio::time::{sleep, timeout};
 
 #[derive(Parser)]
 struct Args {
     /// The address to listen on.
     #[arg(long, default_value = "127.0.0.1:0")]
     listen: SocketAddr,
+    /// The most threads for blocking work. The default is tokio's.
+    #[arg(long, default_value_t = 512)]
+    blocking_threads: usize,
     service: services::Service,
 }
 
 fn main() -> anyhow::Result<()> {
-    let Args { listen, service } = Args::parse();
+    let Args { listen, blocking_threads, service } = Args::parse();
     let listener = twinloop_peers::listen(listen, "tokio")?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.max_blocking_threads(blocking_threads).enable_all().build()?;
     let accept = async move {
         let listener = TcpListener::from_std(listener)?;
         loop {

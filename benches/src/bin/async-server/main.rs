@@ -1,9 +1,9 @@
-//! The server of the `async-*` workloads. tokio's peer is built from the same `services.rs`.
+//! The server of the `async-*` workloads. tokio's peer is built from the same `services`.
 
 mod services;
 
 use clap::Parser;
-use twinloop::task::{self, TcpListener, TcpStream, spawn, timeout};
+use twinloop::task::{self, TcpListener, TcpStream, sleep, spawn, spawn_blocking, timeout};
 
 /// Runs ordinary async code for each client.
 #[derive(Parser)]

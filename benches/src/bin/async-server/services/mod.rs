@@ -1,5 +1,7 @@
 //! Async code that is the same on twinloop and on tokio. The parent module says whose names it uses.
 
+mod tasks;
+
 use std::io;
 use std::time::Duration;
 
@@ -27,11 +29,19 @@ pub enum Service {
     Connect,
     /// Asks another task and awaits the answer under a timeout, 10,000 times before it echoes.
     Timeout,
+    /// Spawns and joins 10,000 tasks before it echoes.
+    Spawn,
+    /// Runs 1,000 jobs on other threads before it echoes.
+    Blocking,
+    /// Starts and drops 10,000 sleeps before it echoes.
+    SleepDrop,
+    /// Lets 10,000 sleeps end before it echoes.
+    SleepFire,
 }
 
 impl Service {
     pub async fn run(self, mut client: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
-        let (mut block, mut line) = (vec![0; BLOCK_BYTES], [0; 64]);
+        let mut block = vec![0; BLOCK_BYTES];
         match self {
             Self::Download => loop {
                 let last = read_burst(&mut client, &mut block).await?;
@@ -45,24 +55,23 @@ impl Service {
                 let (mut near, mut far) = pair(&TcpListener::bind("127.0.0.1:0").await?).await?;
                 near.set_nodelay(true).and(far.set_nodelay(true))?;
                 spawn(async move { write_bursts(&mut far, &vec![1; BLOCK_BYTES]).await });
-                while let len @ 1.. = client.read(&mut line).await? {
+                echo_after(client, async move || {
                     near.write_u8(0).await?;
-                    read_burst(&mut near, &mut block).await?;
-                    client.write_all(&line[..len]).await?;
-                }
-                Ok(())
+                    read_burst(&mut near, &mut block).await.map(drop)
+                })
+                .await
             }
             Self::Connect => {
                 let listener = TcpListener::bind("127.0.0.1:0").await?;
-                while let len @ 1.. = client.read(&mut line).await? {
+                echo_after(client, async move || {
                     for _ in 0..CONNECTIONS {
                         // The accepted end closes first, so that no port stays in TIME_WAIT.
                         let (dialled, accepted) = pair(&listener).await?;
                         drop((accepted, dialled));
                     }
-                    client.write_all(&line[..len]).await?;
-                }
-                Ok(())
+                    Ok(())
+                })
+                .await
             }
             Self::Timeout => {
                 let (ask, mut questions) = mpsc::unbounded_channel();
@@ -70,17 +79,34 @@ impl Service {
                 spawn(async move {
                     while questions.recv().await.is_some() && answer.send(()).is_ok() {}
                 });
-                while let len @ 1.. = client.read(&mut line).await? {
+                echo_after(client, async move || {
                     for _ in 0..TIMEOUTS {
                         ask.send(()).map_err(io::Error::other)?;
                         timeout(Duration::from_secs(10), answers.recv()).await?;
                     }
-                    client.write_all(&line[..len]).await?;
-                }
-                Ok(())
+                    Ok(())
+                })
+                .await
             }
+            Self::Spawn => echo_after(client, tasks::spawn_and_join).await,
+            Self::Blocking => echo_after(client, tasks::block).await,
+            Self::SleepDrop => echo_after(client, tasks::drop_sleeps).await,
+            Self::SleepFire => echo_after(client, tasks::finish_sleeps).await,
         }
     }
+}
+
+/// Does a batch of work for each read, and then sends back what was read.
+async fn echo_after(
+    mut client: impl AsyncRead + AsyncWrite + Unpin,
+    mut batch: impl AsyncFnMut() -> io::Result<()>,
+) -> io::Result<()> {
+    let mut line = [0; 64];
+    while let len @ 1.. = client.read(&mut line).await? {
+        batch().await?;
+        client.write_all(&line[..len]).await?;
+    }
+    Ok(())
 }
 
 /// Returns the burst's last byte.
