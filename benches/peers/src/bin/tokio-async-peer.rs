@@ -6,6 +6,7 @@ mod services;
 use std::net::SocketAddr;
 
 use clap::Parser;
+use tokio::fs;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{spawn, spawn_blocking};
 use tokio::time::{sleep, timeout};
@@ -18,7 +19,8 @@ struct Args {
     /// The most threads for blocking work. The default is tokio's.
     #[arg(long, default_value_t = 512)]
     blocking_threads: usize,
-    service: services::Service,
+    #[command(flatten)]
+    service: services::Options,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -29,7 +31,7 @@ fn main() -> anyhow::Result<()> {
     let accept = async move {
         let listener = TcpListener::from_std(listener)?;
         loop {
-            spawn(service.run(listener.accept().await?.0));
+            spawn(service.clone().run(listener.accept().await?.0));
         }
     };
     runtime.block_on(runtime.spawn(accept))?

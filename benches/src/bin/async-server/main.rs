@@ -3,17 +3,21 @@
 mod services;
 
 use clap::Parser;
-use twinloop::task::{self, TcpListener, TcpStream, sleep, spawn, spawn_blocking, timeout};
+use twinloop::task::{self, TcpListener, TcpStream, fs, sleep, spawn, spawn_blocking, timeout};
 
 /// Runs ordinary async code for each client.
 #[derive(Parser)]
 struct Args {
     #[command(flatten)]
     server: twinloop::cli::ListenArgs,
-    service: services::Service,
+    #[command(flatten)]
+    service: services::Options,
 }
 
 fn main() -> twinloop::Result<()> {
     let Args { server, service } = Args::parse();
-    task::serve(server.builder(), move |stream| async move { Ok(service.run(stream).await?) })
+    task::serve(server.builder(), move |stream| {
+        let served = service.clone().run(stream);
+        async { Ok(served.await?) }
+    })
 }

@@ -1,8 +1,10 @@
 //! Async code that is the same on twinloop and on tokio. The parent module says whose names it uses.
 
+mod files;
 mod tasks;
 
 use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -18,7 +20,7 @@ const CONNECTIONS: usize = 100;
 const TIMEOUTS: usize = 10_000;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Service {
+enum Service {
     /// Reads bursts, and answers each with its last byte.
     Download,
     /// Reads one block, and then answers each byte with a burst of that block.
@@ -37,21 +39,31 @@ pub enum Service {
     SleepDrop,
     /// Lets 10,000 sleeps end before it echoes.
     SleepFire,
+    /// Reads a file 1,000 times before it echoes.
+    Fs,
 }
 
-impl Service {
+#[derive(Clone, clap::Args)]
+pub struct Options {
+    service: Service,
+    /// The folder in which `fs` makes its file.
+    #[arg(long, required_if_eq("service", "fs"))]
+    dir: Option<PathBuf>,
+}
+
+impl Options {
     pub async fn run(self, mut client: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
         let mut block = vec![0; BLOCK_BYTES];
-        match self {
-            Self::Download => loop {
+        match self.service {
+            Service::Download => loop {
                 let last = read_burst(&mut client, &mut block).await?;
                 client.write_u8(last).await?;
             },
-            Self::Upload => {
+            Service::Upload => {
                 client.read_exact(&mut block).await?;
                 write_bursts(&mut client, &block).await
             }
-            Self::BothEnds => {
+            Service::BothEnds => {
                 let (mut near, mut far) = pair(&TcpListener::bind("127.0.0.1:0").await?).await?;
                 near.set_nodelay(true).and(far.set_nodelay(true))?;
                 spawn(async move { write_bursts(&mut far, &vec![1; BLOCK_BYTES]).await });
@@ -61,7 +73,7 @@ impl Service {
                 })
                 .await
             }
-            Self::Connect => {
+            Service::Connect => {
                 let listener = TcpListener::bind("127.0.0.1:0").await?;
                 echo_after(client, async move || {
                     for _ in 0..CONNECTIONS {
@@ -73,7 +85,7 @@ impl Service {
                 })
                 .await
             }
-            Self::Timeout => {
+            Service::Timeout => {
                 let (ask, mut questions) = mpsc::unbounded_channel();
                 let (answer, mut answers) = mpsc::unbounded_channel();
                 spawn(async move {
@@ -88,10 +100,14 @@ impl Service {
                 })
                 .await
             }
-            Self::Spawn => echo_after(client, tasks::spawn_and_join).await,
-            Self::Blocking => echo_after(client, tasks::block).await,
-            Self::SleepDrop => echo_after(client, tasks::drop_sleeps).await,
-            Self::SleepFire => echo_after(client, tasks::finish_sleeps).await,
+            Service::Spawn => echo_after(client, tasks::spawn_and_join).await,
+            Service::Blocking => echo_after(client, tasks::block).await,
+            Service::SleepDrop => echo_after(client, tasks::drop_sleeps).await,
+            Service::SleepFire => echo_after(client, tasks::finish_sleeps).await,
+            Service::Fs => {
+                let path = files::create(&self.dir.expect("a required flag")).await?;
+                echo_after(client, async move || files::read(&path).await).await
+            }
         }
     }
 }
