@@ -243,6 +243,7 @@ pub static WORKLOADS: &[W] = &[
     W::new("async-sleep-drop", "10,000 sleeps", BATCHES, &async_servers("sleep-drop")),
     W::new("async-sleep-fire", "10,000 sleeps", BATCHES, &async_servers("sleep-fire")),
     W::new("async-fs", "1,000 files read", BATCHES, async_blockers!("fs --dir {dir}")),
+    W::new("async-unix", "1,000 round trips", BATCHES, &async_servers("unix")),
     W::new("async-udp", "datagram", load(Datagrams, 2, 32, 1_200), ASYNC_UDP_ECHOES),
     W::new("hyper", "request", load(Http, 256, 1, 35), WEB_SERVERS),
     W::new("hyper-h2", "request", load(Http2, 16, 16, 35), HTTP2_SERVERS),

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 
 use clap::Parser;
 use tokio::fs;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpStream, UnixStream};
 use tokio::task::{spawn, spawn_blocking};
 use tokio::time::{sleep, timeout};
 

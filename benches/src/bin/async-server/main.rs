@@ -3,7 +3,9 @@
 mod services;
 
 use clap::Parser;
-use twinloop::task::{self, TcpListener, TcpStream, fs, sleep, spawn, spawn_blocking, timeout};
+use twinloop::task::{
+    self, TcpListener, TcpStream, UnixStream, fs, sleep, spawn, spawn_blocking, timeout,
+};
 
 /// Runs ordinary async code for each client.
 #[derive(Parser)]

@@ -2,6 +2,7 @@
 
 mod files;
 mod tasks;
+mod unix;
 
 use std::io;
 use std::path::PathBuf;
@@ -41,6 +42,8 @@ enum Service {
     SleepFire,
     /// Reads a file 1,000 times before it echoes.
     Fs,
+    /// Makes 1,000 round trips over Unix sockets of its own before it echoes.
+    Unix,
 }
 
 #[derive(Clone, clap::Args)]
@@ -104,6 +107,10 @@ impl Options {
             Service::Blocking => echo_after(client, tasks::block).await,
             Service::SleepDrop => echo_after(client, tasks::drop_sleeps).await,
             Service::SleepFire => echo_after(client, tasks::finish_sleeps).await,
+            Service::Unix => {
+                let mut streams = unix::open()?;
+                echo_after(client, async move || unix::exchange(&mut streams).await).await
+            }
             Service::Fs => {
                 let path = files::create(&self.dir.expect("a required flag")).await?;
                 echo_after(client, async move || files::read(&path).await).await
