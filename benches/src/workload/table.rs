@@ -248,6 +248,7 @@ pub static WORKLOADS: &[W] = &[
     W::new("hyper", "request", load(Http, 256, 1, 35), WEB_SERVERS),
     W::new("hyper-h2", "request", load(Http2, 16, 16, 35), HTTP2_SERVERS),
     W::new("hyper-1m", "request", load(Page, 8, 1, KIB * KIB), PAGE_SERVERS),
+    W::new("hyper-client", "1,000 requests", BATCHES, &async_servers("http-client")),
     W::new("static-small", "request", load(Page, 64, 1, 1_000), FILE_SERVERS),
     W::new("static-large", "request", load(Page, 4, 1, 16 * KIB * KIB), FILE_SERVERS),
     W::new("tls-echo", TRIP, load(Tls, 256, 1, 64), TLS_ECHOES),

@@ -6,6 +6,8 @@ mod services;
 use std::net::SocketAddr;
 
 use clap::Parser;
+use hyper_util::client::legacy::{Client, connect::HttpConnector};
+use hyper_util::rt::TokioExecutor;
 use tokio::fs;
 use tokio::net::{TcpListener, TcpStream, UnixStream};
 use tokio::task::{spawn, spawn_blocking};
@@ -21,6 +23,14 @@ struct Args {
     blocking_threads: usize,
     #[command(flatten)]
     service: services::Options,
+}
+
+type HttpClient = Client<HttpConnector, String>;
+
+fn http_client() -> HttpClient {
+    let mut connector = HttpConnector::new();
+    connector.set_nodelay(true);
+    Client::builder(TokioExecutor::new()).build(connector)
 }
 
 fn main() -> anyhow::Result<()> {

@@ -3,6 +3,8 @@
 mod services;
 
 use clap::Parser;
+use hyper_util::client::legacy::Client;
+use twinloop::hyper::{Connector, Executor};
 use twinloop::task::{
     self, TcpListener, TcpStream, UnixStream, fs, sleep, spawn, spawn_blocking, timeout,
 };
@@ -14,6 +16,12 @@ struct Args {
     server: twinloop::cli::ListenArgs,
     #[command(flatten)]
     service: services::Options,
+}
+
+type HttpClient = Client<Connector, String>;
+
+fn http_client() -> HttpClient {
+    Client::builder(Executor).build(Connector::new())
 }
 
 fn main() -> twinloop::Result<()> {

@@ -1,6 +1,7 @@
 //! Async code that is the same on twinloop and on tokio. The parent module says whose names it uses.
 
 mod files;
+mod http;
 mod tasks;
 mod unix;
 
@@ -11,7 +12,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
-use super::{TcpListener, TcpStream, spawn, timeout};
+use super::{TcpListener, TcpStream, http_client, spawn, timeout};
 
 /// The size of each read and write, and how many make a burst. The workloads' table agrees.
 const BLOCK_BYTES: usize = 60_000;
@@ -42,6 +43,8 @@ enum Service {
     SleepFire,
     /// Reads a file 1,000 times before it echoes.
     Fs,
+    /// Makes 1,000 HTTP requests to itself before it echoes.
+    HttpClient,
     /// Makes 1,000 round trips over Unix sockets of its own before it echoes.
     Unix,
 }
@@ -110,6 +113,10 @@ impl Options {
             Service::Unix => {
                 let mut streams = unix::open()?;
                 echo_after(client, async move || unix::exchange(&mut streams).await).await
+            }
+            Service::HttpClient => {
+                let (pool, uri) = (http_client(), http::listen().await?);
+                echo_after(client, async move || http::request(&pool, &uri).await).await
             }
             Service::Fs => {
                 let path = files::create(&self.dir.expect("a required flag")).await?;
