@@ -41,6 +41,8 @@ use wire::Wire;
 pub enum Traffic {
     /// Each connection sends a burst, waits for it to come back, and sends the next.
     Echo,
+    /// As `Echo`, with a length at the start of each message.
+    Frames,
     /// As `Echo`, under TLS.
     Tls,
     /// As `Idle`, under TLS.
@@ -168,6 +170,7 @@ impl Load {
         Ok(Generator(match self.traffic {
             Traffic::Echo
             | Traffic::Tls
+            | Traffic::Frames
             | Traffic::Trickle
             | Traffic::Sparse { .. }
             | Traffic::RelayBulk

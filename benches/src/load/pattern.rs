@@ -1,6 +1,6 @@
 //! The bytes that are sent. They follow from the position alone, so nothing is stored to check them.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 /// The most that one read or write moves. The pattern stays small enough for the cache.
 pub const CHUNK_BYTES: usize = 256 * 1024;
@@ -23,6 +23,17 @@ impl Pattern {
             .collect();
         bytes.extend_from_within(..CHUNK_BYTES);
         Self { bytes, period, line_bytes }
+    }
+
+    /// The same, but each line begins with the length of its rest, in four big-endian bytes.
+    pub fn framed(frame_bytes: usize) -> Result<Self> {
+        let rest = frame_bytes.checked_sub(4).context("a frame has at least 4 bytes")?;
+        let (mut this, prefix) = (Self::new(frame_bytes), u32::try_from(rest)?.to_be_bytes());
+        for frame in this.bytes.chunks_mut(frame_bytes) {
+            let len = frame.len().min(prefix.len());
+            frame[..len].copy_from_slice(&prefix[..len]);
+        }
+        Ok(this)
     }
 
     /// Where a stream starts. Streams differ, so bytes sent to the wrong connection are caught.

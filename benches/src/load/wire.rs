@@ -60,7 +60,10 @@ impl Wire {
             events: Events::with_capacity(EVENTS_PER_WAIT),
             ready: VecDeque::new(),
             endpoints: Vec::new(),
-            pattern: Pattern::new(load.size),
+            pattern: match load.traffic {
+                Traffic::Frames => Pattern::framed(load.size)?,
+                _ => Pattern::new(load.size),
+            },
             buffer: vec![0; CHUNK_BYTES],
             burst_bytes: load.burst_bytes(),
             piece_bytes: if load.traffic == Traffic::Trickle { TRICKLE_BYTES } else { u64::MAX },

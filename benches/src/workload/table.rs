@@ -191,6 +191,10 @@ const MYSQL_PROXIES: &[C] = &[
     aio(MYSQL_PROXY, "--user=sbtest"),
 ];
 
+const fn frame_servers(codec: &'static str) -> [C; 3] {
+    [C::peer("tokio", TOKIO, "frames"), nio(CODEC, codec), aio(CODEC, codec)]
+}
+
 const TRIP: &str = "round trip";
 /// One client, each of whose lines makes the server do a batch of work by itself.
 const BATCHES: Load = load(Echo, 1, 1, 16);
@@ -204,6 +208,8 @@ pub static WORKLOADS: &[W] = &[
     W::new("latency-paced", TRIP, load(PACED, 1, 1, 64), LOW_LATENCY).judged_by(P50),
     W::new("lines", "line", load(Echo, 64, 128, 32), LINE_SERVERS),
     W::new("long-line", "line", load(Trickle, 1, 1, 64 * KIB * KIB), LONG_LINE_SERVERS),
+    W::new("length-codec", "frame", load(Frames, 64, 128, 32), &frame_servers("--codec=length")),
+    W::new("tokio-codec", "frame", load(Frames, 64, 128, 32), &frame_servers("--codec=tokio")),
     W::new("idle", "connection", load(Idle, 10_000, 1, 32), IDLERS).judged_by(Memory),
     W::new("sparse", TRIP, load(Sparse { idle: 10_000 }, 10, 1, 64), SPARSE_ECHOES),
     W::new("flooded", TRIP, load(Flooded { floods: 300 }, 1, 1, 64), FLOODED_ECHOES).judged_by(P50),

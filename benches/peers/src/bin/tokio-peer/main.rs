@@ -3,6 +3,7 @@
 mod channel;
 mod chat;
 mod echo;
+mod frames;
 mod http;
 mod lines;
 mod pool;
@@ -48,6 +49,8 @@ enum Service {
     LinesBytes,
     /// Answer each line with no codec, in one write for each read.
     LinesByHand,
+    /// Answer each frame with `LengthDelimitedCodec` and `forward`.
+    Frames,
     /// Answer each line from a business thread.
     Remote,
     /// Make round trips to another thread before answering each line.
@@ -122,6 +125,7 @@ async fn run(service: Service, listener: std::net::TcpListener) -> Result<()> {
         Service::LinesForward => serve(listener, lines::forward_strings).await,
         Service::LinesBytes => serve(listener, lines::forward_bytes).await,
         Service::LinesByHand => serve(listener, lines::by_hand).await,
+        Service::Frames => serve(listener, frames::forward).await,
         Service::Remote => {
             let jobs = remote::start_business();
             serve(listener, |stream| remote::serve(stream, jobs.clone())).await
