@@ -10,6 +10,7 @@ pub const BROKER: &str = "release/broker";
 pub const CODEC: &str = "release/codec-server";
 pub const CHANNELS: &str = "release/channel-server";
 pub const DISK: &str = "release/disk-server";
+pub const HANDOVER: &str = "release/handover-server";
 pub const KV: &str = "release/kv";
 pub const MYSQL_PROXY: &str = "release/mysql-proxy";
 pub const PAGE: &str = "release/page-server";

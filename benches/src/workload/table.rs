@@ -195,6 +195,17 @@ const fn frame_servers(codec: &'static str) -> [C; 3] {
     [C::peer("tokio", TOKIO, "frames"), nio(CODEC, codec), aio(CODEC, codec)]
 }
 
+const OFFLOADERS: &[C] = &[
+    C::peer("tokio", TOKIO, "offload"),
+    C::peer("tokio-4-threads", TOKIO, "offload --blocking-threads=4"),
+    nio(HANDOVER, "offload"),
+    aio(HANDOVER, "offload"),
+];
+
+const fn handover_servers(way: &'static str) -> [C; 3] {
+    [C::peer("tokio", TOKIO, way), nio(HANDOVER, way), aio(HANDOVER, way)]
+}
+
 const TRIP: &str = "round trip";
 /// One client, each of whose lines makes the server do a batch of work by itself.
 const BATCHES: Load = load(Echo, 1, 1, 16);
@@ -232,6 +243,9 @@ pub static WORKLOADS: &[W] = &[
     W::new("udp", "datagram", load(Datagrams, 2, 32, 1_200), UDP_ECHOES),
     W::new("remote-writes", "write", load(Echo, 64, 128, 32), REMOTE_WRITERS),
     W::new("remote-latency", TRIP, load(Echo, 1, 1, 64), REMOTE_WRITERS).judged_by(P50),
+    W::new("offload", "line", load(Echo, 64, 16, 32), OFFLOADERS),
+    W::new("replies", "line", load(Echo, 64, 16, 32), &handover_servers("replies")),
+    W::new("move", "move and round trip", load(Echo, 64, 1, 64), &handover_servers("move")),
     W::new("timers", "million timers set and cancelled", BATCHES, TIMER_SERVERS),
     W::new("channel", "100,000 round trips", BATCHES, round_trips!(100000, 1024)),
     W::new("channel-64", "10,000 round trips", BATCHES, round_trips!(10000, 64)),

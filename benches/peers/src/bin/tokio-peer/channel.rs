@@ -11,10 +11,10 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::codec::{Framed, LinesCodec};
 use twinloop_peers::trips::{Message, Trips};
 
-const CAPACITY: usize = 4096;
+pub const CAPACITY: usize = 4096;
 
 /// The other thread's runtime watches sockets too, as a shard's would.
-fn on_other_thread(serve: impl Future<Output = Result<()>> + Send + 'static) {
+pub fn on_other_thread(serve: impl Future<Output = Result<()>> + Send + 'static) {
     thread::spawn(|| Builder::new_current_thread().enable_io().build()?.block_on(serve));
 }
 

@@ -6,6 +6,8 @@ mod echo;
 mod frames;
 mod http;
 mod lines;
+mod moving;
+mod ordered;
 mod pool;
 mod remote;
 mod timers;
@@ -29,6 +31,9 @@ struct Args {
     /// With more than one, the multi-threaded runtime is used.
     #[arg(long, global = true, default_value_t = 1)]
     threads: usize,
+    /// The most threads for blocking work. The default is tokio's.
+    #[arg(long, global = true, default_value_t = 512)]
+    blocking_threads: usize,
 }
 
 #[derive(clap::Subcommand)]
@@ -53,6 +58,12 @@ enum Service {
     Frames,
     /// Answer each line from a business thread.
     Remote,
+    /// Answer each line through `spawn_blocking`.
+    Offload,
+    /// Answer each line from a second runtime, through a `oneshot`.
+    Replies,
+    /// Move the connection to another runtime before answering each line.
+    Move,
     /// Make round trips to another thread before answering each line.
     Channel {
         #[command(flatten)]
@@ -103,7 +114,7 @@ enum Service {
 }
 
 fn main() -> Result<()> {
-    let Args { cli, threads } = Args::parse();
+    let Args { cli, threads, blocking_threads } = Args::parse();
     let listener = twinloop_peers::listen(cli.listen, "tokio")?;
     let mut builder =
         if threads > 1 { Builder::new_multi_thread() } else { Builder::new_current_thread() };
@@ -111,6 +122,7 @@ fn main() -> Result<()> {
     if matches!(cli.service, Service::Timers { .. }) {
         builder.enable_time();
     }
+    builder.max_blocking_threads(blocking_threads);
     let runtime = builder.worker_threads(threads).enable_io().build()?;
     // Accepting in a task spares `block_on` an extra poll of the driver on each wake-up.
     runtime.block_on(runtime.spawn(run(cli.service, listener)))?
@@ -126,6 +138,15 @@ async fn run(service: Service, listener: std::net::TcpListener) -> Result<()> {
         Service::LinesBytes => serve(listener, lines::forward_bytes).await,
         Service::LinesByHand => serve(listener, lines::by_hand).await,
         Service::Frames => serve(listener, frames::forward).await,
+        Service::Offload => serve(listener, ordered::offload).await,
+        Service::Replies => {
+            let shard = ordered::start_shard();
+            serve(listener, |stream| ordered::ask_shard(stream, shard.clone())).await
+        }
+        Service::Move => {
+            let runtimes = moving::runtimes()?;
+            serve(listener, |stream| moving::serve(stream, runtimes)).await
+        }
         Service::Remote => {
             let jobs = remote::start_business();
             serve(listener, |stream| remote::serve(stream, jobs.clone())).await
