@@ -60,7 +60,8 @@ impl Launch {
             Dialect::Nginx => nginx(command, directory),
             Dialect::Announcing => announcing(command, behind),
             Dialect::Haproxy { splice } => {
-                haproxy(command, behind.context("HAProxy only relays")?, splice, directory)
+                let upstream = behind.context("HAProxy only relays")?;
+                haproxy(command, load.traffic, upstream, splice, directory)
             }
             Dialect::Redis => redis(command, directory),
         }?;
@@ -78,12 +79,15 @@ fn announcing(mut command: Command, upstream: Option<Loopback>) -> Result<(Proce
 /// HAProxy inherits its listener as standard input, so it can be dialled at once.
 fn haproxy(
     mut command: Command,
+    traffic: Traffic,
     upstream: Loopback,
     splice: bool,
     directory: &Path,
 ) -> Result<(Process, Loopback)> {
     let (listener, addr) = free_port()?;
     let splice = if splice { "option splice-request\n option splice-response" } else { "" };
+    let (accept, send) =
+        if traffic == Traffic::Proxied { ("accept-proxy", "send-proxy") } else { ("", "") };
     let path = directory.join("haproxy.cfg");
     let config = format!(
         "global
@@ -93,12 +97,12 @@ fn haproxy(
            tune.pipesize 1048576
          listen relay
            mode tcp
-           bind fd@0
+           bind fd@0 {accept}
            timeout connect 10s
            timeout client 1h
            timeout server 1h
            {splice}
-           server upstream {upstream}\n"
+           server upstream {upstream} {send}\n"
     );
     fs::write(&path, config).with_context(|| format!("cannot write {}", path.display()))?;
     command.args(["-db", "-f"]).arg(path).stdin(OwnedFd::from(listener)).stdout(Stdio::null());

@@ -14,6 +14,7 @@ mod meter;
 mod one_way;
 mod paced;
 mod pattern;
+mod proxied;
 mod redis;
 mod slow_syncs;
 mod stream;
@@ -71,6 +72,8 @@ pub enum Traffic {
     RelayBulk,
     /// Bursts go through a proxy to the generator, and back again.
     RelayEcho,
+    /// One connection at a time sends a PROXY header and a message through a proxy, and closes.
+    Proxied,
     /// As `Echo`, with a UDP datagram for each message.
     Datagrams,
     /// One HTTP request at a time on each connection. Size and depth are not used.
@@ -96,7 +99,7 @@ pub enum Traffic {
 impl Traffic {
     /// Whether the server is a proxy, with the generator as its upstream.
     pub fn is_relayed(self) -> bool {
-        matches!(self, Self::RelayBulk | Self::RelayEcho)
+        matches!(self, Self::RelayBulk | Self::RelayEcho | Self::Proxied)
     }
 
     /// Whether the server needs a certificate.
@@ -178,6 +181,7 @@ impl Load {
             Traffic::Paced { bursts_per_second } => {
                 Box::new(paced::Paced::open(self, bursts_per_second, wire(target)?)?)
             }
+            Traffic::Proxied => Box::new(proxied::Proxied::new(&self, target)?),
             Traffic::Handshakes => Box::new(handshake::Handshakes::new(&self, target)?),
             Traffic::Flooded { floods } => Box::new(flooded::Flooded::open(self, floods, target)?),
             Traffic::Http2 => Box::new(h2load::H2load { load: self, server }),

@@ -62,6 +62,7 @@ pub const COMPIO_POOLED: C = C::peer("compio-pooled", COMPIO, "echo-pooled");
 pub const MONOIO_ECHO: C = C::peer("monoio", MONOIO, "echo");
 pub const RINGLINE_ECHO: C = C::peer("ringline", RINGLINE, "echo");
 pub const FLOOR_ECHO: C = C::floor("floor", FLOOR, "echo");
+pub const HAPROXY: C = C::installed("haproxy", "haproxy", Dialect::Haproxy { splice: false });
 
 pub const ECHOES: &[C] = &[
     TOKIO_ECHO,
@@ -92,7 +93,7 @@ pub const LOW_LATENCY: &[C] = &[
 
 pub const RELAYS: &[C] = &[
     C::peer("tokio", TOKIO, "relay"),
-    C::installed("haproxy", "haproxy", Dialect::Haproxy { splice: false }),
+    HAPROXY,
     C::installed("haproxy-splice", "haproxy", Dialect::Haproxy { splice: true }),
     nio(TWINLOOP, "proxy"),
     aio(TWINLOOP, "proxy"),

@@ -185,11 +185,8 @@ const RIVAL_BORROWERS: &[C] = &[
 
 const SIMULATORS: &[C] = &[C::peer("turmoil", TURMOIL, ""), nio(SIM, "").named("sim")];
 
-const MYSQL_PROXIES: &[C] = &[
-    C::installed("haproxy", "haproxy", Dialect::Haproxy { splice: false }),
-    nio(MYSQL_PROXY, "--user=sbtest"),
-    aio(MYSQL_PROXY, "--user=sbtest"),
-];
+const MYSQL_PROXIES: &[C] =
+    &[HAPROXY, nio(MYSQL_PROXY, "--user=sbtest"), aio(MYSQL_PROXY, "--user=sbtest")];
 
 const fn frame_servers(codec: &'static str) -> [C; 3] {
     [C::peer("tokio", TOKIO, "frames"), nio(CODEC, codec), aio(CODEC, codec)]
@@ -205,6 +202,12 @@ const OFFLOADERS: &[C] = &[
 const fn handover_servers(way: &'static str) -> [C; 3] {
     [C::peer("tokio", TOKIO, way), nio(HANDOVER, way), aio(HANDOVER, way)]
 }
+
+const HEADER_PASSERS: &[C] = &[
+    HAPROXY,
+    nio(TWINLOOP, "proxy --accept-proxy --send-proxy=v1"),
+    aio(TWINLOOP, "proxy --accept-proxy --send-proxy=v1"),
+];
 
 const TRIP: &str = "round trip";
 /// One client, each of whose lines makes the server do a batch of work by itself.
@@ -228,6 +231,7 @@ pub static WORKLOADS: &[W] = &[
     W::new("fan-out", "delivery", load(FanOut, 1_000, 32, 64), CHATS),
     W::new("relay", "GB", load(RelayBulk, 4, 64, 256 * KIB), RELAYS),
     W::new("relay-small", TRIP, load(RelayEcho, 64, 1, 64), RELAYS),
+    W::new("proxy-protocol", "connection", load(Proxied, 1, 1, 64), HEADER_PASSERS),
     W::new("mysql-proxy", "query", load(Mysql, 16, 1, 120), MYSQL_PROXIES),
     W::new("kv-set", "SET", load(RedisSet, 50, 128, 3), STORES),
     W::new("kv-get", "GET", load(RedisGet, 50, 128, 3), STORES),
