@@ -1,8 +1,10 @@
 //! What the peers share: a command line, a listening socket and a line protocol.
 
 pub mod pages;
+pub mod records;
 pub mod trips;
 
+use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener};
 
 use anyhow::{Context, Result};
@@ -48,6 +50,21 @@ fn bind(addr: SocketAddr) -> std::io::Result<TcpListener> {
     // The kernel lowers the backlog to the system's maximum.
     socket.listen(i32::MAX)?;
     Ok(socket.into())
+}
+
+/// Serves one client at a time on a blocking socket. Each line is sent back after a call of `batch`.
+pub fn echo_after(addr: SocketAddr, engine: &str, mut batch: impl FnMut()) -> Result<()> {
+    let listener = TcpListener::bind(addr)?;
+    announce(listener.local_addr()?, engine);
+    for stream in listener.incoming() {
+        let (mut client, mut line) = (BufReader::new(stream?), Vec::new());
+        while let Ok(1..) = client.read_until(b'\n', &mut line) {
+            batch();
+            client.get_mut().write_all(&line)?;
+            line.clear();
+        }
+    }
+    Ok(())
 }
 
 /// Appends each whole line of `input` to `output`, one at a time as a protocol's replies would be.

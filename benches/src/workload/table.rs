@@ -209,6 +209,11 @@ const HEADER_PASSERS: &[C] = &[
     aio(TWINLOOP, "proxy --accept-proxy --send-proxy=v1"),
 ];
 
+/// The log has no peer, so ratios are taken against its floor.
+const fn log_servers(args: &'static str) -> [C; 3] {
+    [C::floor("floor", LOG_FLOOR, args), nio(LOG, args), aio(LOG, args)]
+}
+
 const TRIP: &str = "round trip";
 /// One client, each of whose lines makes the server do a batch of work by itself.
 const BATCHES: Load = load(Echo, 1, 1, 16);
@@ -256,6 +261,8 @@ pub static WORKLOADS: &[W] = &[
     W::new("channel-1", "1,000 round trips", BATCHES, round_trips!(1000, 1)),
     W::new("file-cached", "thousand reads", BATCHES, CACHED_READERS),
     W::new("file-direct", "thousand reads", BATCHES, DIRECT_READERS),
+    W::new("log-append", "10,000 records", BATCHES, &log_servers("--dir {dir}")),
+    W::new("log-replay", "100,000 records", BATCHES, &log_servers("--dir {dir} --replay")),
     W::new("async-echo", TRIP, load(Echo, 256, 1, 64), ASYNC_ECHOES),
     W::new("async-download", "GB", load(Push, 1, 256, 60_000), &async_servers("download")),
     W::new("async-upload", "GB", load(Pull, 1, 256, 60_000), &async_servers("upload")),

@@ -4,8 +4,6 @@
 //! runtime does nothing but the reads.
 
 use std::future::Future;
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::rc::Rc;
@@ -62,18 +60,11 @@ fn main() -> Result<()> {
 }
 
 fn serve(args: &Args, name: &str, mut read_all: impl FnMut(&Rc<Reads>)) -> Result<()> {
-    let (listener, reads) = (TcpListener::bind(args.listen)?, Rc::new(Reads::default()));
-    twinloop_peers::announce(listener.local_addr()?, name);
-    for stream in listener.incoming() {
-        let (mut client, mut line) = (BufReader::new(stream?), Vec::new());
-        while let Ok(1..) = client.read_until(b'\n', &mut line) {
-            reads.begin_line();
-            read_all(&reads);
-            client.get_mut().write_all(&line)?;
-            line.clear();
-        }
-    }
-    Ok(())
+    let reads = Rc::new(Reads::default());
+    twinloop_peers::echo_after(args.listen, name, || {
+        reads.begin_line();
+        read_all(&reads);
+    })
 }
 
 fn open_flags(args: &Args) -> i32 {
