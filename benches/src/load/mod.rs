@@ -14,9 +14,11 @@ mod meter;
 mod one_way;
 mod paced;
 mod pattern;
+mod proxied;
 mod redis;
 mod slow_syncs;
 mod stream;
+pub mod sysbench;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -25,6 +27,7 @@ mod wire;
 
 use anyhow::Result;
 
+use crate::database;
 use crate::probe::Probe;
 pub use http::write_page;
 use meter::Meter;
@@ -39,6 +42,8 @@ use wire::Wire;
 pub enum Traffic {
     /// Each connection sends a burst, waits for it to come back, and sends the next.
     Echo,
+    /// As `Echo`, with a length at the start of each message.
+    Frames,
     /// As `Echo`, under TLS.
     Tls,
     /// As `Idle`, under TLS.
@@ -67,6 +72,8 @@ pub enum Traffic {
     RelayBulk,
     /// Bursts go through a proxy to the generator, and back again.
     RelayEcho,
+    /// One connection at a time sends a PROXY header and a message through a proxy, and closes.
+    Proxied,
     /// As `Echo`, with a UDP datagram for each message.
     Datagrams,
     /// One HTTP request at a time on each connection. Size and depth are not used.
@@ -85,12 +92,14 @@ pub enum Traffic {
     RedisDurableXadd,
     /// GETs of a settled key on a fixed schedule, while another client writes and the disk is busy.
     GetBesideSyncs,
+    /// `sysbench`'s point selects, through a proxy to MariaDB. Size and depth are not used.
+    Mysql,
 }
 
 impl Traffic {
     /// Whether the server is a proxy, with the generator as its upstream.
     pub fn is_relayed(self) -> bool {
-        matches!(self, Self::RelayBulk | Self::RelayEcho)
+        matches!(self, Self::RelayBulk | Self::RelayEcho | Self::Proxied)
     }
 
     /// Whether the server needs a certificate.
@@ -103,13 +112,16 @@ impl Traffic {
         if let Self::Sparse { idle } = self { idle } else { 0 }
     }
 
-    /// Whether any program that sends it is installed.
+    /// Whether the other programs that it needs are installed.
     pub fn is_available(self) -> bool {
         match self {
             Self::RedisSet | Self::RedisGet | Self::RedisDurableSet | Self::RedisDurableXadd => {
                 which::which(redis::PROGRAM).is_ok()
             }
             Self::Http2 => which::which(h2load::PROGRAM).is_ok(),
+            Self::Mysql => [sysbench::PROGRAM, database::SERVER, database::INSTALLER]
+                .iter()
+                .all(|program| which::which(program).is_ok()),
             _ => true,
         }
     }
@@ -161,6 +173,7 @@ impl Load {
         Ok(Generator(match self.traffic {
             Traffic::Echo
             | Traffic::Tls
+            | Traffic::Frames
             | Traffic::Trickle
             | Traffic::Sparse { .. }
             | Traffic::RelayBulk
@@ -168,9 +181,11 @@ impl Load {
             Traffic::Paced { bursts_per_second } => {
                 Box::new(paced::Paced::open(self, bursts_per_second, wire(target)?)?)
             }
+            Traffic::Proxied => Box::new(proxied::Proxied::new(&self, target)?),
             Traffic::Handshakes => Box::new(handshake::Handshakes::new(&self, target)?),
             Traffic::Flooded { floods } => Box::new(flooded::Flooded::open(self, floods, target)?),
             Traffic::Http2 => Box::new(h2load::H2load { load: self, server }),
+            Traffic::Mysql => Box::new(sysbench::Sysbench { load: self, server }),
             Traffic::Idle | Traffic::TlsIdle => Box::new(idle::Idle::open(&self, wire(target)?)?),
             Traffic::Connect => Box::new(connect::Connect::new(&self, wire(target)?)),
             Traffic::FanOut => Box::new(fan_out::FanOut::open(self, wire(target)?)?),

@@ -5,11 +5,15 @@ use crate::launch::Dialect;
 
 pub const TWINLOOP: &str = "release/twinloop";
 pub const ASYNC: &str = "release/async-server";
+pub const ASYNC_UDP: &str = "release/async-udp-server";
 pub const BROKER: &str = "release/broker";
 pub const CODEC: &str = "release/codec-server";
 pub const CHANNELS: &str = "release/channel-server";
 pub const DISK: &str = "release/disk-server";
+pub const HANDOVER: &str = "release/handover-server";
 pub const KV: &str = "release/kv";
+pub const LOG: &str = "release/log-server";
+pub const MYSQL_PROXY: &str = "release/mysql-proxy";
 pub const PAGE: &str = "release/page-server";
 pub const POOL: &str = "release/pool-server";
 pub const SIM: &str = "release/sim-server";
@@ -28,6 +32,7 @@ pub const COMPIO: &str = "peers/release/compio-peer";
 pub const FILE_PEER: &str = "peers/release/file-peer";
 pub const FLOOR: &str = "peers/release/floor";
 pub const GLOMMIO: &str = "peers/release/glommio-peer";
+pub const LOG_FLOOR: &str = "peers/release/log-floor";
 pub const MONOIO: &str = "peers/release/monoio-peer";
 pub const RINGLINE: &str = "peers/release/ringline-peer";
 pub const TOKIO: &str = "peers/release/tokio-peer";
@@ -59,6 +64,7 @@ pub const COMPIO_POOLED: C = C::peer("compio-pooled", COMPIO, "echo-pooled");
 pub const MONOIO_ECHO: C = C::peer("monoio", MONOIO, "echo");
 pub const RINGLINE_ECHO: C = C::peer("ringline", RINGLINE, "echo");
 pub const FLOOR_ECHO: C = C::floor("floor", FLOOR, "echo");
+pub const HAPROXY: C = C::installed("haproxy", "haproxy", Dialect::Haproxy { splice: false });
 
 pub const ECHOES: &[C] = &[
     TOKIO_ECHO,
@@ -89,7 +95,7 @@ pub const LOW_LATENCY: &[C] = &[
 
 pub const RELAYS: &[C] = &[
     C::peer("tokio", TOKIO, "relay"),
-    C::installed("haproxy", "haproxy", Dialect::Haproxy { splice: false }),
+    HAPROXY,
     C::installed("haproxy-splice", "haproxy", Dialect::Haproxy { splice: true }),
     nio(TWINLOOP, "proxy"),
     aio(TWINLOOP, "proxy"),

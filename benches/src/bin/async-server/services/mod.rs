@@ -1,12 +1,18 @@
 //! Async code that is the same on twinloop and on tokio. The parent module says whose names it uses.
 
+mod files;
+mod http;
+mod tasks;
+mod unix;
+
 use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
-use super::{TcpListener, TcpStream, spawn, timeout};
+use super::{TcpListener, TcpStream, http_client, spawn, timeout};
 
 /// The size of each read and write, and how many make a burst. The workloads' table agrees.
 const BLOCK_BYTES: usize = 60_000;
@@ -16,7 +22,7 @@ const CONNECTIONS: usize = 100;
 const TIMEOUTS: usize = 10_000;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Service {
+enum Service {
     /// Reads bursts, and answers each with its last byte.
     Download,
     /// Reads one block, and then answers each byte with a burst of that block.
@@ -27,60 +33,110 @@ pub enum Service {
     Connect,
     /// Asks another task and awaits the answer under a timeout, 10,000 times before it echoes.
     Timeout,
+    /// Spawns and joins 10,000 tasks before it echoes.
+    Spawn,
+    /// Runs 1,000 jobs on other threads before it echoes.
+    Blocking,
+    /// Starts and drops 10,000 sleeps before it echoes.
+    SleepDrop,
+    /// Lets 10,000 sleeps end before it echoes.
+    SleepFire,
+    /// Reads a file 1,000 times before it echoes.
+    Fs,
+    /// Makes 1,000 HTTP requests to itself before it echoes.
+    HttpClient,
+    /// Makes 1,000 round trips over Unix sockets of its own before it echoes.
+    Unix,
 }
 
-impl Service {
+#[derive(Clone, clap::Args)]
+pub struct Options {
+    service: Service,
+    /// The folder in which `fs` makes its file.
+    #[arg(long, required_if_eq("service", "fs"))]
+    dir: Option<PathBuf>,
+}
+
+impl Options {
     pub async fn run(self, mut client: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
-        let (mut block, mut line) = (vec![0; BLOCK_BYTES], [0; 64]);
-        match self {
-            Self::Download => loop {
+        let mut block = vec![0; BLOCK_BYTES];
+        match self.service {
+            Service::Download => loop {
                 let last = read_burst(&mut client, &mut block).await?;
                 client.write_u8(last).await?;
             },
-            Self::Upload => {
+            Service::Upload => {
                 client.read_exact(&mut block).await?;
                 write_bursts(&mut client, &block).await
             }
-            Self::BothEnds => {
+            Service::BothEnds => {
                 let (mut near, mut far) = pair(&TcpListener::bind("127.0.0.1:0").await?).await?;
                 near.set_nodelay(true).and(far.set_nodelay(true))?;
                 spawn(async move { write_bursts(&mut far, &vec![1; BLOCK_BYTES]).await });
-                while let len @ 1.. = client.read(&mut line).await? {
+                echo_after(client, async move || {
                     near.write_u8(0).await?;
-                    read_burst(&mut near, &mut block).await?;
-                    client.write_all(&line[..len]).await?;
-                }
-                Ok(())
+                    read_burst(&mut near, &mut block).await.map(drop)
+                })
+                .await
             }
-            Self::Connect => {
+            Service::Connect => {
                 let listener = TcpListener::bind("127.0.0.1:0").await?;
-                while let len @ 1.. = client.read(&mut line).await? {
+                echo_after(client, async move || {
                     for _ in 0..CONNECTIONS {
                         // The accepted end closes first, so that no port stays in TIME_WAIT.
                         let (dialled, accepted) = pair(&listener).await?;
                         drop((accepted, dialled));
                     }
-                    client.write_all(&line[..len]).await?;
-                }
-                Ok(())
+                    Ok(())
+                })
+                .await
             }
-            Self::Timeout => {
+            Service::Timeout => {
                 let (ask, mut questions) = mpsc::unbounded_channel();
                 let (answer, mut answers) = mpsc::unbounded_channel();
                 spawn(async move {
                     while questions.recv().await.is_some() && answer.send(()).is_ok() {}
                 });
-                while let len @ 1.. = client.read(&mut line).await? {
+                echo_after(client, async move || {
                     for _ in 0..TIMEOUTS {
                         ask.send(()).map_err(io::Error::other)?;
                         timeout(Duration::from_secs(10), answers.recv()).await?;
                     }
-                    client.write_all(&line[..len]).await?;
-                }
-                Ok(())
+                    Ok(())
+                })
+                .await
+            }
+            Service::Spawn => echo_after(client, tasks::spawn_and_join).await,
+            Service::Blocking => echo_after(client, tasks::block).await,
+            Service::SleepDrop => echo_after(client, tasks::drop_sleeps).await,
+            Service::SleepFire => echo_after(client, tasks::finish_sleeps).await,
+            Service::Unix => {
+                let mut streams = unix::open()?;
+                echo_after(client, async move || unix::exchange(&mut streams).await).await
+            }
+            Service::HttpClient => {
+                let (pool, uri) = (http_client(), http::listen().await?);
+                echo_after(client, async move || http::request(&pool, &uri).await).await
+            }
+            Service::Fs => {
+                let path = files::create(&self.dir.expect("a required flag")).await?;
+                echo_after(client, async move || files::read(&path).await).await
             }
         }
     }
+}
+
+/// Does a batch of work for each read, and then sends back what was read.
+async fn echo_after(
+    mut client: impl AsyncRead + AsyncWrite + Unpin,
+    mut batch: impl AsyncFnMut() -> io::Result<()>,
+) -> io::Result<()> {
+    let mut line = [0; 64];
+    while let len @ 1.. = client.read(&mut line).await? {
+        batch().await?;
+        client.write_all(&line[..len]).await?;
+    }
+    Ok(())
 }
 
 /// Returns the burst's last byte.
