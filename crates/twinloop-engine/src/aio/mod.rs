@@ -77,7 +77,7 @@ impl Aio {
             Op::PollRead => self.on_poll_read(done.id),
             Op::PollWrite => self.on_poll_write(done),
             Op::Connect => self.on_connect(done),
-            Op::Side => self.on_side(),
+            Op::Side => self.on_side(done),
             Op::Wake => self.on_wake(done),
             Op::File => self.on_file(done),
             Op::Cancel => None,

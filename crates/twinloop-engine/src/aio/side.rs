@@ -81,7 +81,7 @@ impl Side {
             |fd: &OwnedFd| opcode::PollAdd::new(types::Fd(fd.as_raw_fd()), libc::POLLIN as _);
         if !std::mem::replace(&mut self.epoll_armed, true) {
             // SAFETY: no memory is named, and the descriptor is open until the ring is drained.
-            unsafe { ring.start(Op::Side, Token(0), poll(&self.epoll).build()) };
+            unsafe { ring.start(Op::Side, Token(0), poll(&self.epoll).multi(true).build()) };
         }
         if !std::mem::replace(&mut self.bell_armed, true) {
             // A multishot poll completes on every write, so the counter is never read.
@@ -97,12 +97,16 @@ impl Aio {
         None
     }
 
-    /// Takes one batch from the epoll set. If more is ready, the next poll completes at once.
-    pub(super) fn on_side(&mut self) -> Option<Event> {
-        self.side.epoll_armed = false;
+    /// Takes one batch from the epoll set. The poll completes only for news, so if more may be ready
+    /// it is ended, and the next one completes at once.
+    pub(super) fn on_side(&mut self, done: Completion) -> Option<Event> {
+        self.side.epoll_armed = cqueue::more(done.flags);
         let mut space = [MaybeUninit::uninit(); 64];
-        let (ready, _) =
-            epoll::wait(&self.side.epoll, &mut space, Some(&Timespec::default())).ok()?;
+        let taken = epoll::wait(&self.side.epoll, &mut space, Some(&Timespec::default()));
+        if self.side.epoll_armed && !matches!(taken, Ok((_, [_, ..]))) {
+            self.ring.cancel(Op::Side, Token(0));
+        }
+        let (ready, _) = taken.ok()?;
         for &mut epoll::Event { flags, data, .. } in ready {
             let id = Token(data.u64() as u32);
             match data.u64() & (LISTENER | WATCHED) {

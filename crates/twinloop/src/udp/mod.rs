@@ -77,7 +77,7 @@ impl Udp {
         on_datagram: impl FnMut(&mut H, &mut Cx, Datagram<'_>) + 'static,
     ) -> Result<Self> {
         let transport = Transport::bind(cx, on)?;
-        Ok(Self::start(cx, transport, without_errors(on_datagram))?)
+        Ok(Self::start(cx, transport, on_datagram, |_, _, _| {})?)
     }
 
     /// Like [`bind`](Self::bind), for a socket that you have set up, as for multicast.
@@ -87,15 +87,16 @@ impl Udp {
         socket: UdpSocket,
         on_datagram: impl FnMut(&mut H, &mut Cx, Datagram<'_>) + 'static,
     ) -> io::Result<Self> {
-        Self::start(cx, Transport::from_std(socket)?, without_errors(on_datagram))
+        Self::start(cx, Transport::from_std(socket)?, on_datagram, |_, _, _| {})
     }
 
-    /// `on_event` also gets the errors of datagrams that were not sent or not delivered.
+    /// `on_error` gets the errors of datagrams that were not sent or not delivered.
     #[track_caller]
     pub(crate) fn start<H: Handler>(
         cx: &mut Cx,
         transport: Transport,
-        mut on_event: impl FnMut(&mut H, &mut Cx, io::Result<Datagram<'_>>) + 'static,
+        mut on_datagram: impl FnMut(&mut H, &mut Cx, Datagram<'_>) + 'static,
+        mut on_error: impl FnMut(&mut H, &mut Cx, io::Error) + 'static,
     ) -> io::Result<Self> {
         let shared = Rc::new(Shared {
             transport,
@@ -110,7 +111,11 @@ impl Udp {
             match (Weak::upgrade(&weak), trigger) {
                 (None, _) => {}
                 (Some(shared), Trigger::Readable) => {
-                    let left = shared.receive(&mut buffers, |event| on_event(handler, cx, event));
+                    let received = shared.receive(&mut buffers, |it| on_datagram(handler, cx, it));
+                    let left = received.unwrap_or_else(|error| {
+                        on_error(handler, cx, error);
+                        Left::Unknown
+                    });
                     match shared.watch.get() {
                         Some(watch) if left == Left::Nothing => watch.arm_drained(cx),
                         _ => shared.arm(cx, Trigger::Readable),
@@ -121,7 +126,7 @@ impl Udp {
                         shared.queue.borrow_mut().release(cx.barriers());
                     }
                     if let Err(error) = shared.flush(cx) {
-                        on_event(handler, cx, Err(error));
+                        on_error(handler, cx, error);
                     }
                 }
             }
@@ -197,18 +202,13 @@ impl Udp {
     }
 }
 
-fn without_errors<H>(
-    mut on_datagram: impl FnMut(&mut H, &mut Cx, Datagram<'_>),
-) -> impl FnMut(&mut H, &mut Cx, io::Result<Datagram<'_>>) {
-    move |handler, cx, event| {
-        if let Ok(datagram) = event {
-            on_datagram(handler, cx, datagram);
-        }
-    }
-}
-
 #[inline]
 pub(crate) fn check_len(to: SocketAddr, len: usize) -> io::Result<()> {
+    if len <= MAX_V4 { Ok(()) } else { check_long(to, len) }
+}
+
+#[cold]
+fn check_long(to: SocketAddr, len: usize) -> io::Result<()> {
     let most = if to.ip().to_canonical().is_ipv4() { MAX_V4 } else { MAX_V6 };
     if len > most {
         let message = format!("a datagram of {len} bytes is over UDP's {most}");
@@ -224,28 +224,27 @@ impl Shared {
         }
     }
 
-    /// Reads one batch.
+    /// Reads one batch. An error is the late report of a datagram that was not delivered.
     fn receive(
         &self,
         buffers: &mut [u8],
-        mut deliver: impl FnMut(io::Result<Datagram<'_>>),
-    ) -> Left {
+        mut deliver: impl FnMut(Datagram<'_>),
+    ) -> io::Result<Left> {
         let received = self.transport.receive(buffers, |joined| {
-            let empty = joined.bytes.is_empty().then_some(joined.bytes);
-            for whole in joined.bytes.chunks(joined.size.max(1)).chain(empty) {
+            let (mut rest, from, to) = (joined.bytes, joined.peer, joined.local);
+            loop {
+                let whole;
+                (whole, rest) = rest.split_at(rest.len().min(joined.size.max(1)));
                 let bytes = &whole[..whole.len().min(self.max_len.get())];
-                let truncated = bytes.len() < whole.len();
-                deliver(Ok(Datagram { bytes, from: joined.peer, to: joined.local, truncated }));
+                deliver(Datagram { bytes, from, to, truncated: bytes.len() < whole.len() });
+                if rest.is_empty() {
+                    break;
+                }
             }
         });
         match received {
-            Ok(left) => left,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Left::Nothing,
-            // This is the late report of a datagram that was not delivered.
-            Err(error) => {
-                deliver(Err(error));
-                Left::Unknown
-            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(Left::Nothing),
+            received => received,
         }
     }
 

@@ -27,6 +27,8 @@ struct Control([u8; 512]);
 #[derive(Debug)]
 pub struct Offloads {
     max_segments: usize,
+    /// The address of every datagram, if the socket is bound to one. The kernel is not asked then.
+    only_address: Option<IpAddr>,
 }
 
 impl Offloads {
@@ -34,13 +36,16 @@ impl Offloads {
     pub fn new(socket: &UdpSocket) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         let turn_on = |level, name| set_int_option(&SockRef::from(socket), level, name, 1);
-        match socket.local_addr()?.is_ipv6() {
-            true => turn_on(libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO)?,
-            false => turn_on(libc::IPPROTO_IP, libc::IP_PKTINFO)?,
+        let bound = socket.local_addr()?.ip();
+        let only_address = Some(bound.to_canonical()).filter(|ip| !ip.is_unspecified());
+        match bound {
+            _ if only_address.is_some() => {}
+            IpAddr::V6(_) => turn_on(libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO)?,
+            IpAddr::V4(_) => turn_on(libc::IPPROTO_IP, libc::IP_PKTINFO)?,
         }
         // Every kernel with GRO has GSO.
         let has_gso = turn_on(libc::SOL_UDP, libc::UDP_GRO).is_ok();
-        Ok(Self { max_segments: if has_gso { MAX_SEGMENTS } else { 1 } })
+        Ok(Self { max_segments: if has_gso { MAX_SEGMENTS } else { 1 }, only_address })
     }
 
     /// The most datagrams of one send.
@@ -59,7 +64,7 @@ impl Offloads {
             );
         }
         // These are `in_pktinfo` and `in6_pktinfo`, with no interface chosen.
-        match segments.local {
+        match segments.local.filter(|ip| Some(*ip) != self.only_address) {
             Some(IpAddr::V4(ip)) => {
                 control.push(libc::IPPROTO_IP, libc::IP_PKTINFO, &[&[0; 4], &ip.octets(), &[0; 4]]);
             }
@@ -112,7 +117,8 @@ impl Offloads {
             let peer = unsafe { SockAddr::new(peer, header.msg_hdr.msg_namelen) };
             let Some(peer) = peer.as_socket() else { continue };
             let bytes = &buffer[index * share..][..share.min(header.msg_len as usize)];
-            let mut segments = Segments { bytes, size: bytes.len(), peer, local: None };
+            let mut segments =
+                Segments { bytes, size: bytes.len(), peer, local: self.only_address };
             // SAFETY: the kernel has filled in this header, and its control buffer is alive.
             unsafe { read_control(&header.msg_hdr, &mut segments) };
             deliver(segments.canonical());

@@ -94,13 +94,20 @@ impl UdpSockets {
         shared: &Arc<Mutex<Shared>>,
     ) -> io::Result<usize> {
         let inbox = shared.clone();
-        let udp = Udp::start(cx, transport, move |tasks: &mut Tasks, cx, event| {
+        let take_in = move |tasks: &mut Tasks, cx: &mut Cx, event: io::Result<Datagram<'_>>| {
             let mut inbox = lock(&inbox);
             inbox.take_in(event);
             let readers = mem::take(&mut inbox.readers);
             drop(inbox);
             tasks.wake(cx, readers);
-        })?;
+        };
+        let take_error = take_in.clone();
+        let udp = Udp::start(
+            cx,
+            transport,
+            move |tasks, cx, datagram| take_in(tasks, cx, Ok(datagram)),
+            move |tasks, cx, error| take_error(tasks, cx, Err(error)),
+        )?;
         Ok(self.0.insert((udp, LoopSide(shared.clone()))))
     }
 
