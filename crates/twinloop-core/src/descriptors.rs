@@ -3,8 +3,14 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use twinloop_engine::sys;
+
+use crate::timer::Time;
+
+/// How long a reading of the limit is trusted while it leaves room.
+const LIMIT_LASTS: Duration = Duration::from_millis(10);
 
 static CLAIMED: AtomicUsize = AtomicUsize::new(0);
 
@@ -30,9 +36,24 @@ impl Drop for Claim {
     }
 }
 
-/// Whether another client may be accepted, when the descriptors below `lowest_free` are all in use.
-pub(crate) fn has_room(lowest_free: usize) -> bool {
-    sys::descriptor_limit().is_none_or(|limit| fits(limit, lowest_free, CLAIMED.load(Relaxed)))
+/// The process's limit on descriptors. It may change at any time, so it is read again now and then.
+#[derive(Default)]
+pub(crate) struct Limit {
+    value: Option<usize>,
+    stale_at: Time,
+}
+
+impl Limit {
+    /// Whether another client may be accepted, when the descriptors below `lowest_free` are all in use.
+    pub fn has_room(&mut self, now: Time, lowest_free: usize) -> bool {
+        let allows = |limit: Option<usize>| {
+            limit.is_none_or(|limit| fits(limit, lowest_free, CLAIMED.load(Relaxed)))
+        };
+        if now >= self.stale_at || !allows(self.value) {
+            *self = Self { value: sys::descriptor_limit(), stale_at: now + LIMIT_LASTS };
+        }
+        allows(self.value)
+    }
 }
 
 /// Each count is a lower bound on what is in use: the first misses descriptors above a gap, and the

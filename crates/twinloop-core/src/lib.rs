@@ -8,7 +8,6 @@
 // A module may import only modules of the groups above its own. `tests/layers.rs` checks that.
 
 // Plain values.
-mod descriptors;
 mod endpoint;
 mod id;
 mod limits;
@@ -25,6 +24,7 @@ mod timer;
 mod to_endpoint;
 
 // What every part works with.
+mod descriptors;
 mod env;
 
 // The connection's state machine.

@@ -242,6 +242,12 @@ pub trait Engine: Acceptor + Connector + SocketWR {
     /// It may return early, and does not sleep while it has something to report.
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()>;
 
+    /// Like a `wait` of no time, but it need not ask the kernel for new events. A loop that has work of
+    /// its own calls this for some microseconds after each `wait`.
+    fn skip_wait(&mut self) -> io::Result<()> {
+        self.wait(Some(Duration::ZERO))
+    }
+
     /// The next event. Each `wait` allows a bounded number, shared fairly between sockets.
     fn next_event(&mut self) -> Option<Event>;
 

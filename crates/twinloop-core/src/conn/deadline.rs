@@ -173,8 +173,17 @@ impl Conns {
         clocks: Clocks,
         deadlines: &mut Deadlines,
     ) -> Verdict {
-        env.tick();
         let conn = &mut self.table[slot];
+        // The peer's FIN ends most closes at once, so the kernel is not asked about one straight away.
+        let only_closes =
+            Clocks { stall: Some(Waiting::Close(Close::Graceful)), ..Clocks::default() };
+        if clocks == only_closes && deadlines.timer.is_none() && !self.stopping {
+            let patience = conn.limits.linger.min(conn.limits.stall_time(false));
+            if patience >= 100 * SHORTEST_POLL {
+                return Ok(env.now() + SHORTEST_POLL);
+            }
+        }
+        env.tick();
         let stall = judge_stall(env, slot, conn, clocks, deadlines)?;
 
         let allow = |runs: bool, allowance: &mut Option<Allowance>, length, needs_input: bool| {

@@ -74,6 +74,8 @@ pub struct Loop {
     trim_timer: Option<TimerKey>,
     /// When the last wait ended, while turns are measured and this one has not been counted.
     turn_began: Option<Time>,
+    /// From when a loop that has work of its own asks the kernel for events again.
+    next_poll: Time,
     /// The time that had been lost when timers were last due to run, and the last turn to skip them.
     last_stall: (Duration, u64),
 }
@@ -91,6 +93,7 @@ impl Loop {
             standing: Standing::Busy,
             trim_timer: None,
             turn_began: None,
+            next_poll: Time::default(),
             last_stall: Default::default(),
         };
         this.add_layer(|_| BuiltIn);

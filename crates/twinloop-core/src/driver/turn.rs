@@ -17,6 +17,9 @@ use crate::watchdog::Doing;
 /// The most timers and deadlines that one turn handles.
 const TIMERS_PER_TURN: usize = 1024;
 
+/// While the loop has work of its own, it asks the kernel for events no more often than this.
+const POLL_INTERVAL: Duration = Duration::from_micros(10);
+
 impl Loop {
     /// Takes turns until the loop is stopped, or has no work left, such as a listener, connection,
     /// timer, job, file operation, watch or [`LoopHandle`](crate::LoopHandle).
@@ -120,8 +123,14 @@ impl Loop {
                 Alarm::TrimMemory,
             );
         }
-        let now = env.now();
-        let is_busy = self.has_work()
+        let (now, has_work) = (env.now(), self.has_work());
+        if has_work
+            && max_wait.is_none()
+            && let Some(now) = self.skip_wait()?
+        {
+            return Ok(now);
+        }
+        let is_busy = has_work
             || self.cx.conns.has_new_sends()
             || self.cx.conns.is_confirming()
             || self.spin.as_mut().is_some_and(|spin| spin.goes_on(now));
@@ -139,12 +148,36 @@ impl Loop {
         self.cx.env.engine.wait(timeout)?;
         self.cx.watchdog.resume(self.cx.env.stats.turns);
         let now = self.cx.env.tick();
+        self.next_poll = now + POLL_INTERVAL;
+        self.begin_turn_time(now);
+        Ok(now)
+    }
+
+    /// Goes on with no system call if the last wait was a moment ago, and returns the time. Sends
+    /// need one on some engines, and a timer must not fire before a look for the answer.
+    #[inline]
+    fn skip_wait(&mut self) -> Result<Option<Time>> {
+        if self.cx.conns.has_new_sends() || self.cx.env.now() >= self.next_poll {
+            return Ok(None);
+        }
+        let now = self.cx.env.tick();
+        if now >= self.next_poll.min(self.cx.timers.next_deadline()) {
+            return Ok(None);
+        }
+        self.skips_sleep = false;
+        self.cx.env.engine.skip_wait()?;
+        self.cx.watchdog.resume(self.cx.env.stats.turns);
+        self.begin_turn_time(now);
+        Ok(Some(now))
+    }
+
+    /// A wait that does not sleep counts as part of the turn, which saves a clock reading.
+    #[inline]
+    fn begin_turn_time(&mut self, now: Time) {
         if self.cx.env.measures_times {
-            // A wait that does not sleep counts as part of the turn, which saves a clock reading.
             self.end_turn_time(now);
             self.turn_began = Some(now);
         }
-        Ok(now)
     }
 
     #[inline]

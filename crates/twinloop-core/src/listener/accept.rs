@@ -9,7 +9,7 @@ use twinloop_engine::{Address, Socket, Token, sys};
 use super::Listeners;
 use super::ports::Client;
 use crate::conn::{CloseReason, Conns, Role};
-use crate::descriptors::{self, Claim};
+use crate::descriptors::Claim;
 use crate::env::Env;
 use crate::id::{BUILT_IN, Slot};
 use crate::thread::lock;
@@ -52,7 +52,8 @@ impl Listeners {
             place: (!listener.exempt).then(|| self.ports.clone()),
             _descriptors: Claim::new(if descriptor.is_some() { 2 } else { 0 }),
         };
-        let has_room = descriptor.is_none_or(|number| descriptors::has_room(number + 1));
+        let has_room =
+            descriptor.is_none_or(|number| self.descriptor_limit.has_room(env.now(), number + 1));
         lock(&listener.rotation).add(self.loop_index, client);
         if !has_room {
             self.rest(
@@ -157,7 +158,8 @@ impl Listeners {
     pub fn end_rest(&mut self, env: &mut Env) {
         let Some(rest) = self.rest else { return };
         let goes_on = rest == Rest::ForDescriptors
-            && !sys::next_descriptor().is_some_and(|next| descriptors::has_room(next + 1));
+            && !sys::next_descriptor()
+                .is_some_and(|next| self.descriptor_limit.has_room(env.now(), next + 1));
         let retry = if goes_on { env.now() + ACCEPT_RETRY } else { Time::NEVER };
         env.alarms.set(&mut self.rest_timer, retry, Alarm::Accept);
         if !goes_on {

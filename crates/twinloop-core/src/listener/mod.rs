@@ -24,6 +24,7 @@ pub(crate) use self::ports::{LimitPlace, Ports};
 use self::ports::{Port, SharedRotation};
 use self::rotation::Rotation;
 pub use self::succession::{Binding, ListeningSocket};
+use crate::descriptors;
 use crate::endpoint::Endpoint;
 use crate::env::Env;
 use crate::error::{Error, Result};
@@ -80,6 +81,7 @@ pub(crate) struct Listeners {
     /// Whether clients are left in the backlog, for another process that has the same sockets.
     suspended: bool,
     rest: Option<Rest>,
+    descriptor_limit: descriptors::Limit,
     rest_timer: Option<TimerKey>,
     warned_at: Option<Time>,
     refusals: VecDeque<ConnId>,
@@ -96,6 +98,7 @@ impl Listeners {
             loop_index,
             waker,
             suspended: false,
+            descriptor_limit: descriptors::Limit::default(),
             rest,
             rest_timer,
             warned_at,

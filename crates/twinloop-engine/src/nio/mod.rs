@@ -74,6 +74,11 @@ impl Nio {
         })
     }
 
+    fn begin_turn(&mut self) {
+        let reads_wait = self.sockets.begin_turn();
+        self.listeners.begin_turn(reads_wait || self.poll_was_full);
+    }
+
     fn poll(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         match self.poll.poll(&mut self.readiness, timeout) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(()),
@@ -109,8 +114,13 @@ impl Engine for Nio {
         if !self.skipped_poll {
             self.poll(if busy { Some(Duration::ZERO) } else { timeout })?;
         }
-        let reads_wait = self.sockets.begin_turn();
-        self.listeners.begin_turn(reads_wait || self.poll_was_full);
+        self.begin_turn();
+        Ok(())
+    }
+
+    fn skip_wait(&mut self) -> io::Result<()> {
+        self.skipped_poll = true;
+        self.begin_turn();
         Ok(())
     }
 
