@@ -13,7 +13,7 @@ struct Args {
     /// How many timers a line sets
     #[arg(long)]
     count: u64,
-    /// Read the clock once a line, as the peers do, and not once a timer
+    /// Read the clock once a line, and not once a timer
     #[arg(long)]
     at: bool,
 }

@@ -86,14 +86,16 @@ const UDP_ECHOES: &[C] = &[
     C::floor("floor", UDP_PEER, "floor"),
 ];
 
-const TIMER_SERVERS: &[C] = &[
-    C::peer("tokio-sleep", TOKIO, "timers --count=1000000"),
-    C::peer("tokio-queue", TOKIO, "timers --count=1000000 --queue"),
-    nio(TIMERS, "--count=1000000"),
-    aio(TIMERS, "--count=1000000"),
-    nio(TIMERS, "--count=1000000 --at").named("nio-at"),
-    aio(TIMERS, "--count=1000000 --at").named("aio-at"),
-];
+macro_rules! timer_servers {
+    ($args:literal) => {
+        &[
+            C::peer("tokio-sleep", TOKIO, concat!("timers ", $args)),
+            C::peer("tokio-queue", TOKIO, concat!("timers --queue ", $args)),
+            nio(TIMERS, $args),
+            aio(TIMERS, $args),
+        ]
+    };
+}
 
 /// The contenders that make `$trips` round trips a line, `$in_flight` at once.
 macro_rules! round_trips {
@@ -175,6 +177,8 @@ const LONE_BORROWERS: &[C] = &[
     C::peer("deadpool", TOKIO, "pool --askers=1"),
     nio(POOL, "--askers=1"),
     aio(POOL, "--askers=1"),
+    nio(POOL, "--askers=1 --try").named("nio-try"),
+    aio(POOL, "--askers=1 --try").named("aio-try"),
 ];
 
 const RIVAL_BORROWERS: &[C] = &[
@@ -231,7 +235,8 @@ pub static WORKLOADS: &[W] = &[
     W::new("tokio-codec", "frame", load(Frames, 64, 128, 32), &frame_servers("--codec=tokio")),
     W::new("idle", "connection", load(Idle, 10_000, 1, 32), IDLERS).judged_by(Memory),
     W::new("sparse", TRIP, load(Sparse { idle: 10_000 }, 10, 1, 64), SPARSE_ECHOES),
-    W::new("flooded", TRIP, load(Flooded { floods: 300 }, 1, 1, 64), FLOODED_ECHOES).judged_by(P50),
+    W::new("flooded", TRIP, load(Flooded { floods: 300 }, 1, 1, 64), FLOODED_ECHOES)
+        .judged_by(Time),
     W::new("connect", "connection", load(Connect, 32, 1, 64), ECHOES),
     W::new("fan-out", "delivery", load(FanOut, 1_000, 32, 64), CHATS),
     W::new("relay", "GB", load(RelayBulk, 4, 64, 256 * KIB), RELAYS),
@@ -255,7 +260,8 @@ pub static WORKLOADS: &[W] = &[
     W::new("offload", "line", load(Echo, 64, 16, 32), OFFLOADERS),
     W::new("replies", "line", load(Echo, 64, 16, 32), &handover_servers("replies")),
     W::new("move", "move and round trip", load(Echo, 64, 1, 64), &handover_servers("move")),
-    W::new("timers", "million timers set and cancelled", BATCHES, TIMER_SERVERS),
+    W::new("timers", "million timers", BATCHES, timer_servers!("--count=1000000")),
+    W::new("timers-at", "million timers", BATCHES, timer_servers!("--count=1000000 --at")),
     W::new("channel", "100,000 round trips", BATCHES, round_trips!(100000, 1024)),
     W::new("channel-64", "10,000 round trips", BATCHES, round_trips!(10000, 64)),
     W::new("channel-1", "1,000 round trips", BATCHES, round_trips!(1000, 1)),

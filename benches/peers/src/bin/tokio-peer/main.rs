@@ -79,6 +79,9 @@ enum Service {
         /// Use a `DelayQueue` instead of a `Sleep` for each.
         #[arg(long)]
         queue: bool,
+        /// Read the clock once a line, and not once a timer as `sleep` and `insert` do.
+        #[arg(long)]
+        at: bool,
     },
     /// Answer HTTP requests with hyper, in either version, as twinloop's example does.
     Http,
@@ -151,11 +154,11 @@ async fn run(service: Service, listener: std::net::TcpListener) -> Result<()> {
             let jobs = remote::start_business();
             serve(listener, |stream| remote::serve(stream, jobs.clone())).await
         }
-        Service::Timers { count, queue: false } => {
-            serve(listener, |stream| timers::sleeps(stream, count)).await
+        Service::Timers { count, queue: false, at } => {
+            serve(listener, |stream| timers::sleeps(stream, count, at)).await
         }
-        Service::Timers { count, queue: true } => {
-            serve(listener, |stream| timers::queue(stream, count)).await
+        Service::Timers { count, queue: true, at } => {
+            serve(listener, |stream| timers::queue(stream, count, at)).await
         }
         Service::Channel { trips, oneshot: false } => {
             serve(listener, |stream| channel::batched(stream, trips.clone())).await

@@ -13,19 +13,21 @@ use tokio_util::codec::{Framed, LinesCodec, LinesCodecError};
 use tokio_util::time::DelayQueue;
 
 /// From 1 to 60 seconds away, in no order, as in twinloop's `timer-server`.
-fn deadlines(count: u64) -> impl Iterator<Item = Instant> {
-    let now = Instant::now();
-    (0..count).map(move |nth| now + Duration::from_millis(1_000 + nth * 7_919 % 59_000))
+fn deadlines(count: u64, at: bool) -> impl Iterator<Item = Instant> {
+    let now = at.then(Instant::now);
+    (0..count).map(move |nth| {
+        now.unwrap_or_else(Instant::now) + Duration::from_millis(1_000 + nth * 7_919 % 59_000)
+    })
 }
 
 /// A `Sleep` for each timer, in boxes that are reused.
-pub async fn sleeps(stream: TcpStream, count: u64) -> Result<(), LinesCodecError> {
+pub async fn sleeps(stream: TcpStream, count: u64, at: bool) -> Result<(), LinesCodecError> {
     let mut places: Vec<Pin<Box<Option<Sleep>>>> = (0..count).map(|_| Box::pin(None)).collect();
     let mut framed = Framed::new(stream, LinesCodec::new());
     while let Some(line) = framed.next().await {
         // A `Sleep` enters the wheel when it is first polled, if the task has budget left.
         unconstrained(poll_fn(|cx| {
-            for (place, deadline) in places.iter_mut().zip(deadlines(count)) {
+            for (place, deadline) in places.iter_mut().zip(deadlines(count, at)) {
                 place.set(Some(sleep_until(deadline)));
                 let _ = place.as_mut().as_pin_mut().map(|sleep| sleep.poll(cx));
             }
@@ -39,11 +41,11 @@ pub async fn sleeps(stream: TcpStream, count: u64) -> Result<(), LinesCodecError
 }
 
 /// One `DelayQueue` for all of them.
-pub async fn queue(stream: TcpStream, count: u64) -> Result<(), LinesCodecError> {
+pub async fn queue(stream: TcpStream, count: u64, at: bool) -> Result<(), LinesCodecError> {
     let (mut queue, mut keys) = (DelayQueue::new(), Vec::new());
     let mut framed = Framed::new(stream, LinesCodec::new());
     while let Some(line) = framed.next().await {
-        keys.extend(deadlines(count).map(|deadline| queue.insert_at((), deadline)));
+        keys.extend(deadlines(count, at).map(|deadline| queue.insert_at((), deadline)));
         for key in keys.drain(..) {
             queue.remove(&key);
         }
