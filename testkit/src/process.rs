@@ -16,6 +16,10 @@ pub fn isolated(body: impl FnOnce()) {
 
     let test = thread::current().name().expect("a test's thread has its name").to_owned();
     if env::var_os(MARK).is_some() {
+        // The harness's main thread allocates as it starts a test, and may be late in doing so.
+        eventually("the harness waits for the test", || {
+            fs::read_to_string("/proc/self/status").unwrap().contains("State:\tS")
+        });
         return body();
     }
     let mut command = Command::new(env::current_exe().unwrap());
