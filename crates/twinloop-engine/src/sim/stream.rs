@@ -195,6 +195,7 @@ impl World {
     pub fn deliver(&mut self, id: EndId) {
         let Some(mut end) = self.ends.remove(&id) else { return };
         end.delivery_scheduled = false;
+        let waits = !end.is_writable() || end.orphaned;
         let mut held_up = !self.is_passable(end.route);
         let now = self.now;
         while !held_up && let Some((at, segment)) = end.outbox.front_mut() {
@@ -234,7 +235,9 @@ impl World {
         if !held_up {
             self.schedule_delivery(id);
         }
-        self.touch(id);
+        if waits {
+            self.touch(id);
+        }
     }
 
     /// Fills `buffer` with up to `most` bytes and returns how many, or `None` if there is nothing.
