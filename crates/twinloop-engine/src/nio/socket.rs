@@ -27,8 +27,8 @@ bitflags::bitflags! {
         const QUEUED = 1 << 2;
         const INPUT_ENDED = 1 << 3;
         /// A short read does not prove this socket drained. That is so with a FIN, an error or
-        /// urgent data pending; on Unix sockets, where a read stops at passed descriptors; and off
-        /// Linux, where mio promises another event only after `WouldBlock`.
+        /// urgent data pending; and off Linux, where mio promises another event only after
+        /// `WouldBlock`.
         const READ_TO_EMPTY = 1 << 4;
         /// Write interest is registered. It is added when a send first blocks.
         const WRITE_INTEREST = 1 << 5;
@@ -38,6 +38,8 @@ bitflags::bitflags! {
         const WATCHED = 1 << 8;
         /// Its last read was a large one.
         const BULK = 1 << 9;
+        /// A read also stops at passed descriptors.
+        const UNIX = 1 << 10;
     }
 }
 
@@ -161,9 +163,10 @@ impl Sockets {
             if self.buffer.capacity() == 0 {
                 self.buffer.reserve_exact(self.read_size);
             }
-            match slot.source.io(|socket| sys::receive(socket, &mut self.buffer)) {
-                Ok(len @ 1..) => {
-                    if len < self.buffer.capacity() && !slot.state.contains(State::READ_TO_EMPTY) {
+            let is_unix = slot.state.contains(State::UNIX);
+            match slot.source.io(|socket| sys::receive(socket, &mut self.buffer, is_unix)) {
+                Ok((len @ 1.., took_all)) => {
+                    if took_all && !slot.state.contains(State::READ_TO_EMPTY) {
                         slot.state.remove(State::READABLE);
                     }
                     slot.state.set(State::BULK, is_bulk(len, self.read_size));
@@ -194,7 +197,8 @@ impl SocketWR for Nio {
         let (socket, registry) = (socket.into_os()?, self.poll.registry());
         let source = Source::register(socket, registry, Kind::Socket, id, READ_INTEREST)?;
         let mut state = State::empty();
-        state.set(State::READ_TO_EMPTY, peer.as_tcp().is_none() || !cfg!(target_os = "linux"));
+        state.set(State::READ_TO_EMPTY, !cfg!(target_os = "linux"));
+        state.set(State::UNIX, peer.as_tcp().is_none());
         *place = Some(Slot { source, state, blocked: None });
         Ok(())
     }
@@ -261,7 +265,7 @@ impl SocketWR for Nio {
 
     fn watch_drained(&mut self, id: Token) {
         match self.sockets.table.get_mut(id) {
-            Some(slot) if !slot.state.contains(State::READ_TO_EMPTY) => {
+            Some(slot) if !slot.state.intersects(State::READ_TO_EMPTY | State::UNIX) => {
                 slot.state.insert(State::WATCH_READ);
             }
             _ => self.watch(id, Interest::Read),

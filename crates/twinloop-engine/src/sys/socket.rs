@@ -143,12 +143,21 @@ pub(crate) fn prepare_close(socket: &Socket, how: Close) {
     }
 }
 
-/// Replaces the contents of `buffer` with one read of at most its capacity.
+/// Replaces the contents of `buffer` with one read of at most its capacity. Returns its length, and
+/// whether it ended for want of more bytes.
 #[cfg(feature = "nio")]
-pub(crate) fn receive(socket: &Socket, buffer: &mut Vec<u8>) -> io::Result<usize> {
+pub(crate) fn receive(
+    socket: &Socket,
+    buffer: &mut Vec<u8>,
+    is_unix: bool,
+) -> io::Result<(usize, bool)> {
     buffer.clear();
-    let len = socket.recv(buffer.spare_capacity_mut())?;
-    // SAFETY: `recv` initialised the first `len` bytes of the spare capacity.
+    let (len, was_stopped) = match is_unix {
+        #[cfg(target_os = "linux")]
+        true => super::linux::receive_from_unix(socket, buffer.spare_capacity_mut())?,
+        _ => (socket.recv(buffer.spare_capacity_mut())?, is_unix),
+    };
+    // SAFETY: the read initialised the first `len` bytes of the spare capacity.
     unsafe { buffer.set_len(len) };
-    Ok(len)
+    Ok((len, len < buffer.capacity() && !was_stopped))
 }

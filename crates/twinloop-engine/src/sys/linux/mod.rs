@@ -19,6 +19,22 @@ pub fn send_file(socket: &Socket, file: &File, mut offset: u64, len: usize) -> i
     without_sigpipe(len, || Ok(rustix::fs::sendfile(socket, file, Some(&mut offset), len)?))
 }
 
+/// Reads, and tells whether the read met descriptors or credentials, at which it stops. They are dropped.
+#[cfg(feature = "nio")]
+pub(super) fn receive_from_unix(
+    socket: &Socket,
+    into: &mut [std::mem::MaybeUninit<u8>],
+) -> io::Result<(usize, bool)> {
+    let mut slice = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+    // SAFETY: all zeros is a valid, empty `msghdr`.
+    let mut header: libc::msghdr = unsafe { std::mem::zeroed() };
+    (header.msg_iov, header.msg_iovlen) = (&raw mut slice, 1);
+    // SAFETY: the socket is open, and the header points only to `into`, with its true length.
+    let len = unsafe { libc::recvmsg(std::os::fd::AsRawFd::as_raw_fd(socket), &raw mut header, 0) };
+    let len = usize::try_from(len).map_err(|_| io::Error::last_os_error())?;
+    Ok((len, header.msg_flags & libc::MSG_CTRUNC != 0))
+}
+
 /// Has the socket count as readable only with `bytes` waiting, or at its end.
 pub fn set_read_threshold(socket: &Socket, bytes: i32) -> io::Result<()> {
     super::set_int_option(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, bytes)
