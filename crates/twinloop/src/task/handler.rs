@@ -129,6 +129,17 @@ impl Tasks {
         self.step(cx, POLLS_PER_EVENT, |executor| executor.with(change));
     }
 
+    /// Like `update`, for one of many changes in a row. The tasks are polled after the last, still
+    /// before the loop sleeps.
+    #[inline]
+    pub(super) fn update_in_batch(
+        &mut self,
+        cx: &mut Cx,
+        change: impl FnOnce(&mut State, &mut Cx),
+    ) {
+        self.step(cx, 0, |executor| executor.with(change));
+    }
+
     #[inline]
     fn step<T>(&mut self, cx: &mut Cx, polls: usize, act: impl FnOnce(&Executor) -> T) -> T {
         let (executor, scheduler) = (&self.executor, &self.executor.scheduler);

@@ -7,7 +7,7 @@ use std::task::{Context, Waker};
 use tempfile::tempdir;
 use twinloop::task::fs::{self, Buffer, File, Metadata};
 use twinloop::{Builder, EngineKind, task};
-use twinloop_testkit::on_each_engine;
+use twinloop_testkit::{Pattern, on_each_engine};
 
 on_each_engine!(a_file_is_replaced_and_read_back, a_dropped_write_still_ends_before_the_loop_does);
 
@@ -36,6 +36,11 @@ fn a_file_is_replaced_and_read_back(engine: EngineKind) {
         assert_eq!(fs::read(&path).await?, b"hello world");
         assert_eq!(*file.read_at(6, Buffer::zeroed(100)).await?, *b"world");
         assert_eq!(fs::read("/proc/version").await?, std::fs::read("/proc/version")?);
+        for len in [0, (16 << 10) - 1, 16 << 10, 3 << 20] {
+            let contents = Pattern::new(0).next_bytes(len);
+            fs::write(&path, contents.clone()).await?;
+            assert!(fs::read(&path).await? == contents, "at {len} bytes");
+        }
         fs::remove(&path).await?;
         let error = fs::read(&path).await.unwrap_err();
         assert!(error.kind() == ErrorKind::NotFound && error.to_string().contains("data/file"));

@@ -55,7 +55,7 @@ impl Alarms {
             }
             None => {
                 let ring = move |tasks: &mut Tasks, cx: &mut Cx| {
-                    tasks.update(cx, |state, cx| state.alarms.ring(cx, key));
+                    tasks.update_in_batch(cx, |state, cx| state.alarms.ring(cx, key));
                 };
                 alarm.timer = Some((cx.at(at, ring), Some(at)));
             }
