@@ -74,6 +74,11 @@ impl<C> Files<C> {
         }
     }
 
+    #[inline]
+    pub fn submit(&mut self) {
+        self.access.submit();
+    }
+
     pub fn run_blocking(&mut self, env: &mut Env, request: Request) -> Outcome {
         self.access.of(&mut *env.engine).run_blocking(request)
     }

@@ -40,6 +40,8 @@ struct Due {
 
 pub(crate) struct Jobs<D> {
     pool: Arc<Pool>,
+    /// The pools that have been given work since `wake_workers`.
+    to_wake: Vec<Arc<Pool>>,
     all: Slab<Job<D>>,
     due: BTreeMap<Slot, Due>,
     /// The input that all of them hold.
@@ -50,7 +52,14 @@ pub(crate) struct Jobs<D> {
 
 impl<D> Jobs<D> {
     pub fn new(pool: Arc<Pool>) -> Self {
-        Self { pool, all: Slab::new(), due: BTreeMap::new(), input: 0, latest: None }
+        Self {
+            pool,
+            to_wake: Vec::new(),
+            all: Slab::new(),
+            due: BTreeMap::new(),
+            input: 0,
+            latest: None,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -74,6 +83,9 @@ impl<D> Jobs<D> {
         let (index, wanted) = (self.all.vacant_key(), conn.map(|conn| self.wanted(conns, conn)));
         let pool = pool.map_or(&self.pool, |own| &own.0).clone();
         pool.submit(&mut *env.engine, make(index), wanted)?;
+        if !self.to_wake.iter().any(|other| Arc::ptr_eq(other, &pool)) {
+            self.to_wake.push(pool.clone());
+        }
         self.latest =
             Some(self.all.insert(Job { conn, done, _pool: pool, outcome: None, input: 0 }));
         if let Some(conn) = conn.filter(|conn| conns.get(*conn).is_some_and(|it| !it.has_ended())) {
@@ -81,6 +93,14 @@ impl<D> Jobs<D> {
             self.count_due(env, conns, conn.slot);
         }
         Ok(())
+    }
+
+    /// One wake-up serves all the jobs of a turn's callbacks.
+    #[inline]
+    pub fn wake_workers(&mut self) {
+        while let Some(pool) = self.to_wake.pop() {
+            pool.wake();
+        }
     }
 
     pub fn wanted(&mut self, conns: &Conns, conn: ConnId) -> Wanted {

@@ -29,6 +29,8 @@ pub mod sim;
 #[allow(unsafe_code)]
 pub mod sys;
 mod table;
+#[doc(hidden)]
+pub mod threads;
 mod virtual_udp;
 
 pub use address::Address;

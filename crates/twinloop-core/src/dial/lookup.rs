@@ -83,6 +83,7 @@ impl Lookups {
         {
             self.shared.answer(&name, &Err(error.into()));
         }
+        self.pool.wake();
         lookup
     }
 }

@@ -68,6 +68,8 @@ impl Loop {
         self.cx.env.stats.turns += 1;
         let _running = Running::new(self.cx.turn());
         let cx = &mut self.cx;
+        // The hooks may be slow.
+        cx.jobs.wake_workers();
         let has_output =
             cx.conns.seal() | cx.watches.seal() | cx.channels.seal() | cx.replies.seal();
         let gather = Gather::around(self, has_output, Self::run_before_sleep)?;
@@ -89,6 +91,8 @@ impl Loop {
             return Ok(false);
         }
 
+        self.cx.jobs.wake_workers();
+        self.cx.files.submit();
         let woke_at = self.wait(max_wait)?;
         self.handlers.noting(&mut self.cx, Doing::AfterSleep, |handlers, cx| {
             for id in handlers.ids() {

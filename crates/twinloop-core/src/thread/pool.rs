@@ -1,14 +1,14 @@
 //! Threads for work that blocks. They start when first needed.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::thread;
 
+use twinloop_engine::threads::{Backlog, Refusal, Threads, Worker};
 use twinloop_engine::{Engine, Work};
 
-use super::{Cores, lock, unpin};
+use super::{Cores, unpin};
 use crate::error::{Error, Result};
 
 /// While wanted work waits, one in this many jobs is still taken from the unwanted.
@@ -52,44 +52,63 @@ impl Workers {
 
 impl std::fmt::Debug for Workers {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Workers").field("threads", &self.0.max_threads).finish_non_exhaustive()
+        f.debug_struct("Workers")
+            .field("threads", &self.0.threads.max_threads())
+            .finish_non_exhaustive()
     }
 }
 
 /// Dropping it drops the work that has not begun, and lets its threads end.
 pub(crate) struct Pool {
     name: &'static str,
-    max_threads: usize,
     max_queued: usize,
-    /// A new thread inherits the pinning of the loop that starts it, and undoes that with these.
-    cores: Option<Cores>,
-    shared: Arc<(Mutex<Queue>, Condvar)>,
+    threads: Threads<Runner>,
+}
+
+/// A new thread inherits the pinning of the loop that starts it, and undoes that with these cores.
+struct Runner(Option<Cores>);
+
+impl Worker for Runner {
+    type Backlog = Queue;
+    type Outcome = ();
+    const NAME: &str = "twinloop-worker";
+
+    fn prepare(&self) {
+        unpin(self.0);
+    }
+
+    fn run(&self, (work, _): (Work, Option<Wanted>)) {
+        work();
+    }
 }
 
 #[derive(Default)]
 struct Queue {
     work: VecDeque<(Work, Option<Wanted>)>,
     /// Work whose connection is gone. It still runs, as it may have effects.
-    unwanted: VecDeque<Work>,
+    unwanted: VecDeque<(Work, Option<Wanted>)>,
     taken: u8,
-    threads: usize,
-    idle: usize,
-    closed: bool,
 }
 
-impl Queue {
-    fn len(&self) -> usize {
+impl Backlog for Queue {
+    type Job = (Work, Option<Wanted>);
+
+    fn count(&self) -> usize {
         self.work.len() + self.unwanted.len()
     }
 
-    fn pop(&mut self) -> Option<Work> {
+    fn push(&mut self, job: Self::Job) {
+        self.work.push_back(job);
+    }
+
+    fn pop(&mut self) -> Option<Self::Job> {
         self.taken = (self.taken + 1) % UNWANTED_SHARE;
         if self.taken > 0 || self.unwanted.is_empty() {
-            while let Some((work, wanted)) = self.work.pop_front() {
-                if wanted.is_none_or(|wanted| wanted.is_wanted()) {
-                    return Some(work);
+            while let Some(job) = self.work.pop_front() {
+                if job.1.as_ref().is_none_or(Wanted::is_wanted) {
+                    return Some(job);
                 }
-                self.unwanted.push_back(work);
+                self.unwanted.push_back(job);
             }
         }
         self.unwanted.pop_front()
@@ -103,11 +122,11 @@ impl Pool {
         max_queued: usize,
         cores: Option<Cores>,
     ) -> Arc<Self> {
-        let (max_threads, max_queued) = (threads.max(1), max_queued.max(1));
-        Arc::new(Self { name, max_threads, max_queued, cores, shared: Arc::default() })
+        let threads = Threads::new(Runner(cores), threads);
+        Arc::new(Self { name, max_queued: max_queued.max(1), threads })
     }
 
-    /// Queues `work`, unless the engine is a simulated one that runs it itself.
+    /// Queues `work`, unless the engine is a simulated one that runs it itself. `wake` is to follow.
     pub fn submit(
         &self,
         engine: &mut dyn Engine,
@@ -115,53 +134,13 @@ impl Pool {
         wanted: Option<Wanted>,
     ) -> Result<()> {
         let Some(work) = engine.offload(work) else { return Ok(()) };
-        let mut queue = lock(&self.shared.0);
-        if queue.len() >= self.max_queued {
-            return Err(Error::Full(self.name));
-        }
-        if queue.idle <= queue.len() && queue.threads < self.max_threads {
-            let (shared, cores) = (self.shared.clone(), self.cores);
-            let started = thread::Builder::new().name("twinloop-worker".into()).spawn(move || {
-                unpin(cores);
-                serve(&shared.0, &shared.1);
-            });
-            match started {
-                Ok(_) => queue.threads += 1,
-                Err(error) if queue.threads == 0 => return Err(error.into()),
-                Err(error) => tracing::warn!(%error, "cannot add a thread to the {}", self.name),
-            }
-        }
-        queue.work.push_back((work, wanted));
-        let someone_sleeps = queue.idle > 0;
-        drop(queue);
-        if someone_sleeps {
-            self.shared.1.notify_one();
-        }
-        Ok(())
+        self.threads.push((work, wanted), self.max_queued).map_err(|(_, refusal)| match refusal {
+            Refusal::Full => Error::Full(self.name),
+            Refusal::NoThread(error) => error.into(),
+        })
     }
-}
 
-fn serve(mutex: &Mutex<Queue>, more: &Condvar) {
-    let mut queue = lock(mutex);
-    while !queue.closed {
-        if let Some(work) = queue.pop() {
-            drop(queue);
-            work();
-            queue = lock(mutex);
-        } else {
-            queue.idle += 1;
-            queue = more.wait(queue).unwrap_or_else(PoisonError::into_inner);
-            queue.idle -= 1;
-        }
-    }
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        let mut queue = lock(&self.shared.0);
-        queue.closed = true;
-        let _unstarted = (std::mem::take(&mut queue.work), std::mem::take(&mut queue.unwanted));
-        drop(queue);
-        self.shared.1.notify_all();
+    pub fn wake(&self) {
+        self.threads.wake();
     }
 }

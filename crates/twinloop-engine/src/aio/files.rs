@@ -28,7 +28,7 @@ pub(super) struct RingFiles {
     reads: Lane,
     others: Lane,
     finished: Vec<(Token, Outcome)>,
-    threads: FileThreads,
+    pub threads: FileThreads,
 }
 
 #[derive(Default)]

@@ -107,6 +107,7 @@ impl Engine for Aio {
         if self.ring.is_held() {
             self.claim_ring()?;
         }
+        self.files.threads.submit();
         self.side.arm(&mut self.ring);
         self.sends.end_turn();
         let reads_wait = self.arm_receives();
@@ -135,6 +136,7 @@ impl Engine for Aio {
     }
 
     fn submit(&mut self) {
+        self.files.threads.submit();
         // The next `wait` tries again, and reports the error.
         if !self.ring.is_held() || self.claim_ring().is_ok() {
             self.ring.submit();

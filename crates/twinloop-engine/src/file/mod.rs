@@ -65,6 +65,14 @@ impl FileAccess {
     pub fn forbids_sleep(&self) -> bool {
         self.0.as_ref().is_some_and(Files::has_finished)
     }
+
+    /// Wakes the threads that stand in for an engine's own files. Call it before each wait.
+    #[inline]
+    pub fn submit(&mut self) {
+        if let Some(threads) = &mut self.0 {
+            threads.submit();
+        }
+    }
 }
 
 pub(crate) fn invalid(why: &'static str) -> io::Error {

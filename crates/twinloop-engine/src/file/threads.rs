@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
-use std::thread::{self, JoinHandle};
-use std::{fmt, io};
+use std::{fmt, mem};
 
 use super::{Files, Outcome, Output, Request, blocking};
 use crate::Token;
 use crate::sys::disk;
+use crate::threads::{Refusal, Threads, Worker};
 
 /// The most threads for reads, and the most for everything else.
 const THREADS_PER_LANE: usize = 16;
@@ -37,92 +37,40 @@ struct Results {
     waker: Waker,
 }
 
-#[derive(Default)]
 struct Lane {
-    queue: Arc<(Mutex<Queue>, Condvar)>,
-    threads: Vec<JoinHandle<()>>,
-}
-
-#[derive(Default)]
-struct Queue {
-    requests: VecDeque<(Token, Request)>,
-    /// Threads that are not carrying out a request.
-    free_threads: usize,
-    closed: bool,
+    threads: Threads<Arc<Results>>,
+    /// Whether requests have been queued since the threads were last woken.
+    has_news: bool,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Results {
-    /// Tells whether the loop needs waking.
-    fn push(&self, id: Token, outcome: Outcome) -> bool {
+impl Worker for Arc<Results> {
+    type Backlog = VecDeque<(Token, Request)>;
+    type Outcome = (Token, Outcome);
+    const NAME: &str = "twinloop-io";
+
+    fn run(&self, (id, request): (Token, Request)) -> (Token, Outcome) {
+        (id, request.run())
+    }
+
+    fn report(&self, outcome: (Token, Outcome)) {
         let mut list = lock(&self.list);
-        list.push((id, outcome));
+        list.push(outcome);
         self.any.store(true, Release);
-        list.len() == 1
-    }
-}
-
-impl Lane {
-    /// Gives the request back if there is no thread, and none can be started.
-    fn push(
-        &mut self,
-        id: Token,
-        request: Request,
-        results: &Arc<Results>,
-    ) -> Result<(), (Request, io::Error)> {
-        let mut queue = lock(&self.queue.0);
-        let has_free_thread = queue.free_threads > queue.requests.len();
-        if !has_free_thread && self.threads.len() < THREADS_PER_LANE {
-            let (shared, results) = (self.queue.clone(), results.clone());
-            let builder = thread::Builder::new().name("twinloop-io".into());
-            match builder.spawn(move || serve(&shared.0, &shared.1, &results)) {
-                Ok(thread) => {
-                    self.threads.push(thread);
-                    queue.free_threads += 1;
-                }
-                Err(error) if self.threads.is_empty() => return Err((request, error)),
-                Err(_) => {}
-            }
+        let is_first = list.len() == 1;
+        drop(list);
+        if is_first {
+            self.waker.wake_by_ref();
         }
-        queue.requests.push_back((id, request));
-        drop(queue);
-        if has_free_thread {
-            self.queue.1.notify_one();
-        }
-        Ok(())
-    }
-}
-
-fn serve(shared: &Mutex<Queue>, has_work: &Condvar, results: &Results) {
-    let mut queue = lock(shared);
-    while !queue.closed {
-        let Some((id, request)) = queue.requests.pop_front() else {
-            queue = has_work.wait(queue).unwrap_or_else(PoisonError::into_inner);
-            continue;
-        };
-        queue.free_threads -= 1;
-        drop(queue);
-        let outcome = request.run();
-        // Free before the loop hears, or its next request would start another thread.
-        lock(shared).free_threads += 1;
-        if results.push(id, outcome) {
-            results.waker.wake_by_ref();
-        }
-        queue = lock(shared);
     }
 }
 
 impl Drop for Lane {
     fn drop(&mut self) {
-        lock(&self.queue.0).closed = true;
-        self.queue.1.notify_all();
-        for thread in self.threads.drain(..) {
-            // A thread's panic has been printed already.
-            let _ = thread.join();
-        }
+        self.threads.join();
     }
 }
 
@@ -131,7 +79,19 @@ impl FileThreads {
     /// nothing: ask [`has_finished`](Files::has_finished) before sleeping.
     pub fn new(waker: Waker) -> Self {
         let results = Arc::new(Results { list: Mutex::default(), any: false.into(), waker });
-        Self { reads: Lane::default(), others: Lane::default(), results, immediate: Vec::new() }
+        let lane =
+            || Lane { threads: Threads::new(results.clone(), THREADS_PER_LANE), has_news: false };
+        Self { reads: lane(), others: lane(), results, immediate: Vec::new() }
+    }
+
+    /// Has the operations that were started begin now, and not within 10 ms. Call it before sleeping.
+    #[inline]
+    pub fn submit(&mut self) {
+        for lane in [&mut self.reads, &mut self.others] {
+            if mem::take(&mut lane.has_news) {
+                lane.threads.wake();
+            }
+        }
     }
 }
 
@@ -152,7 +112,9 @@ impl Files for FileThreads {
         }
         let is_read = matches!(request, Request::Read(_));
         let lane = if is_read { &mut self.reads } else { &mut self.others };
-        if let Err((request, error)) = lane.push(id, request, &self.results) {
+        lane.has_news = true;
+        if let Err(((_, request), refusal)) = lane.threads.push((id, request), usize::MAX) {
+            let Refusal::NoThread(error) = refusal else { unreachable!("the queue has no limit") };
             self.immediate.push((id, request.finish(Err(error))));
         }
     }
@@ -174,7 +136,6 @@ impl Files for FileThreads {
 
 impl fmt::Debug for FileThreads {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let threads = self.reads.threads.len() + self.others.threads.len();
-        f.debug_struct("FileThreads").field("threads", &threads).finish_non_exhaustive()
+        f.debug_struct("FileThreads").finish_non_exhaustive()
     }
 }

@@ -106,6 +106,7 @@ impl Engine for Nio {
     }
 
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        self.submit();
         let has_results = !self.events.is_empty() || self.files.has_finished();
         let busy = self.listeners.has_clients() || has_results || self.sockets.has_readable();
         // Handing back this turn's sends needs no system call. Skipping at most every other poll
@@ -119,6 +120,7 @@ impl Engine for Nio {
     }
 
     fn skip_wait(&mut self) -> io::Result<()> {
+        self.submit();
         self.skipped_poll = true;
         self.begin_turn();
         Ok(())
@@ -127,6 +129,10 @@ impl Engine for Nio {
     fn next_event(&mut self) -> Option<Event> {
         let known = self.events.pop_front();
         known.or_else(|| self.listeners.next_event()).or_else(|| self.sockets.read_next())
+    }
+
+    fn submit(&mut self) {
+        self.files.submit();
     }
 
     fn files(&mut self) -> Option<&mut dyn Files> {
