@@ -1,6 +1,7 @@
 use std::io;
 use std::time::Duration;
 
+use rustix::net::SendFlags;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use super::AsDescriptor;
@@ -15,7 +16,8 @@ pub(crate) const SEND_FLAGS: i32 = 0;
 /// Sends what the socket takes now.
 #[inline]
 pub fn send(socket: &Socket, bytes: &[u8]) -> io::Result<usize> {
-    socket.send_with_flags(bytes, SEND_FLAGS)
+    // rustix goes round the C library, whose wrappers pay for thread cancellation on every call.
+    Ok(rustix::net::send(socket, bytes, SendFlags::from_bits_retain(SEND_FLAGS as u32))?)
 }
 
 /// Sends what the socket takes now of the first slices.
@@ -107,6 +109,9 @@ pub(crate) fn configure(
 
 /// Makes a connected socket from elsewhere fit for any engine.
 pub fn prepare_for_adoption(socket: &Socket) -> io::Result<()> {
+    if socket.r#type()? != Type::STREAM {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a stream socket"));
+    }
     socket.set_nonblocking(true)?;
     bound_blocking_reads(socket)
 }
@@ -155,7 +160,11 @@ pub(crate) fn receive(
     let (len, was_stopped) = match is_unix {
         #[cfg(target_os = "linux")]
         true => super::linux::receive_from_unix(socket, buffer.spare_capacity_mut())?,
-        _ => (socket.recv(buffer.spare_capacity_mut())?, is_unix),
+        _ => {
+            let flags = rustix::net::RecvFlags::empty();
+            let ((filled, _), _) = rustix::net::recv(socket, buffer.spare_capacity_mut(), flags)?;
+            (filled.len(), is_unix)
+        }
     };
     // SAFETY: the read initialised the first `len` bytes of the spare capacity.
     unsafe { buffer.set_len(len) };
