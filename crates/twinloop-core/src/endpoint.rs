@@ -21,14 +21,7 @@ impl Endpoint {
         self.port() == Some(0)
     }
 
-    pub(crate) fn has_port_or_path_of(&self, address: &Address) -> bool {
-        match address.as_tcp() {
-            Some(tcp) => self.port() == Some(tcp.port()),
-            None => matches!(self, Self::Address(own) if own == address),
-        }
-    }
-
-    fn port(&self) -> Option<u16> {
+    pub(crate) fn port(&self) -> Option<u16> {
         match self {
             Self::Address(address) => address.as_tcp().map(|tcp| tcp.port()),
             Self::Host(_, port) => Some(*port),

@@ -75,8 +75,10 @@ impl<C> Files<C> {
     }
 
     #[inline]
-    pub fn submit(&mut self) {
-        self.access.submit();
+    pub fn wake_threads(&mut self, env: &mut Env) {
+        if !self.under_way.is_empty() {
+            self.access.of(&mut *env.engine).submit();
+        }
     }
 
     pub fn run_blocking(&mut self, env: &mut Env, request: Request) -> Outcome {

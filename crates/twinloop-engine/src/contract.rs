@@ -162,7 +162,7 @@ pub trait SocketWR {
     fn watch(&mut self, id: Token, interest: Interest);
 
     /// Like [`watch`](Self::watch) for input, when a read since the last [`wait`](Engine::wait) has
-    /// found no more. An engine that hears of each arrival need not ask the kernel then.
+    /// failed with `WouldBlock` or, on a connection, been short. An engine that hears of each arrival need not ask the kernel then.
     fn watch_drained(&mut self, id: Token) {
         self.watch(id, Interest::Read);
     }

@@ -9,6 +9,9 @@ use crate::Token;
 /// next read.
 const BULK_READ: usize = 16 << 10;
 
+/// After this many small reads a bulk sender has its turn, so that those are never starved.
+const MOST_OVERTAKINGS: u8 = 15;
+
 #[inline]
 pub(crate) fn is_bulk(len: usize, buffer_size: usize) -> bool {
     len >= BULK_READ.min(buffer_size)
@@ -30,21 +33,13 @@ impl Lane {
     }
 }
 
-/// What the bulk senders have had. They get a read in every other turn at least.
-#[derive(Clone, Copy, Default, PartialEq)]
-enum BulkShare {
-    #[default]
-    Had,
-    NotYet,
-    Owed,
-}
-
 /// The sockets that are known to have input.
 #[derive(Default)]
 pub(crate) struct ReadQueue {
     light: Lane,
     bulk: Lane,
-    share: BulkShare,
+    /// How many sockets have gone ahead of the first bulk sender.
+    overtakings: u8,
 }
 
 impl ReadQueue {
@@ -63,22 +58,16 @@ impl ReadQueue {
 
     pub fn begin_turn(&mut self) {
         (self.light.due, self.bulk.due) = (self.light.sockets.len(), self.bulk.sockets.len());
-        self.share = match self.share {
-            _ if self.bulk.due == 0 => BulkShare::Had,
-            BulkShare::Had => BulkShare::NotYet,
-            BulkShare::NotYet | BulkShare::Owed => BulkShare::Owed,
-        };
     }
 
     #[inline]
     pub fn pop(&mut self) -> Option<Token> {
-        if self.share != BulkShare::Owed
-            && let Some(id) = self.light.pop()
-        {
-            return Some(id);
+        if self.bulk.due > 0 && (self.light.due == 0 || self.overtakings == MOST_OVERTAKINGS) {
+            self.overtakings = 0;
+            return self.bulk.pop();
         }
-        self.share = BulkShare::Had;
-        self.bulk.pop()
+        self.overtakings += u8::from(self.bulk.due > 0);
+        self.light.pop()
     }
 }
 
@@ -92,12 +81,13 @@ mod tests {
         for id in 0..4 {
             queue.push(Token(id), id >= 2);
         }
-        let order = [(); 8].map(|()| {
+        let order = [(); 64].map(|()| {
             queue.begin_turn();
             let Token(id) = queue.pop().unwrap();
             queue.push(Token(id), id >= 2);
             id
         });
-        assert_eq!(order, [0, 2, 1, 3, 0, 2, 1, 3]);
+        let reads = [0, 1, 2, 3].map(|id| order.iter().filter(|other| **other == id).count());
+        assert_eq!((order[0], reads), (0, [30, 30, 2, 2]));
     }
 }

@@ -119,7 +119,9 @@ impl<W: Worker> Threads<W> {
     /// Queues a job, unless `max_queued` wait already. Call [`wake`](Self::wake) afterwards.
     pub fn push(&self, job: Job<W>, max_queued: usize) -> Result<(), (Job<W>, Refusal)> {
         let mut state = self.0.lock();
-        if state.backlog.count() >= max_queued {
+        // A job that a free thread will take does not wait, however late that thread is woken.
+        let busy = state.threads.len() - state.sleepers - state.seekers;
+        if state.backlog.count() >= max_queued.saturating_add(self.0.max_threads - busy) {
             return Err((job, Refusal::Full));
         }
         if state.threads.is_empty()
@@ -128,7 +130,7 @@ impl<W: Worker> Threads<W> {
             return Err((job, Refusal::NoThread(error)));
         }
         state.backlog.push(job);
-        if state.dozers == 0 {
+        if state.dozers == 0 || state.backlog.count() > max_queued / 2 {
             self.0.recruit(state);
         }
         Ok(())
@@ -280,7 +282,7 @@ mod tests {
             for _ in 0..COUNT {
                 let (together, sender) = (together.clone(), sender.clone());
                 let work = move || sender.send(together.wait()).unwrap();
-                assert!(threads.push(Box::new(work), COUNT).is_ok());
+                assert!(threads.push(Box::new(work), 2 * COUNT).is_ok());
             }
             if round % 2 == 0 {
                 threads.wake();
@@ -289,6 +291,17 @@ mod tests {
                 done.recv_timeout(PATIENCE).unwrap();
             }
         }
+    }
+
+    #[test]
+    fn only_jobs_that_no_thread_is_free_for_count_towards_the_limit() {
+        let (threads, gate) = (Threads::new(Runner, 8), Arc::new(Mutex::new(())));
+        let _closed = gate.lock().unwrap();
+        let push = |_: &usize| {
+            let gate = gate.clone();
+            threads.push(Box::new(move || drop(gate.lock())), 4).is_ok()
+        };
+        assert_eq!((0..20).take_while(push).count(), 8 + 4);
     }
 
     #[test]

@@ -4,11 +4,12 @@ mod support;
 
 use std::io::{self, ErrorKind, Read};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
 use std::time::Duration;
 use std::{fs, panic};
 
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, waitpid};
+use twinloop_engine::file::{self, File, OpenOptions, Output};
 use twinloop_engine::{
     Address, BindOptions, Close, Engine, EngineKind, EngineOptions, Event, Interest, Socket,
     SocketOptions, Token, as_last_work, open, sys,
@@ -24,6 +25,7 @@ on_each_engine!(
     accepting_slows_while_sockets_wait_for_their_turn,
     a_watched_socket_is_unchanged_and_released_at_once,
     an_unpollable_descriptor_is_always_ready,
+    more_drained_descriptors_than_one_poll_reports_are_all_heard,
     a_dropped_engine_does_not_interrupt_its_thread,
     an_engine_that_has_not_run_works_after_a_fork,
     a_killed_process_frees_a_watched_port_at_once,
@@ -135,6 +137,34 @@ fn a_watched_socket_is_unchanged_and_released_at_once(kind: EngineKind) {
         UdpSocket::bind(address).unwrap();
         assert!(matches!(next_event(&mut *engine), Event::Closed(ID)));
     });
+}
+
+fn more_drained_descriptors_than_one_poll_reports_are_all_heard(kind: EngineKind) {
+    let mut engine = start(kind);
+    let pairs = [(); 200].map(|()| UnixDatagram::pair().unwrap());
+    for (id, (socket, _)) in (0..).map(Token).zip(&pairs) {
+        engine.adopt_watched(id, sys::duplicate_for_watching(socket).unwrap()).unwrap();
+    }
+    for _ in 0..3 {
+        for (id, (_, peer)) in (0..).map(Token).zip(&pairs) {
+            engine.watch_drained(id);
+            peer.send(b"x").unwrap();
+        }
+        for _ in &pairs {
+            let Event::Ready(id, Interest::Read) = next_event(&mut *engine) else { panic!() };
+            assert_eq!(pairs[id.0 as usize].0.recv(&mut [0]).unwrap(), 1);
+        }
+    }
+}
+
+#[test]
+fn a_wrapped_file_leaves_its_lock_to_the_caller() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, locking) = (folder.path().join("file"), OpenOptions::new().create().lock());
+    let lock = || file::open(&path, locking).into_request().run();
+    let Ok(Output::File(owner)) = lock() else { panic!("the first open failed") };
+    drop(File::from_std(owner.as_std().unwrap().clone(), &path, locking));
+    assert_eq!(lock().unwrap_err().kind(), ErrorKind::ResourceBusy);
 }
 
 fn an_unpollable_descriptor_is_always_ready(kind: EngineKind) {

@@ -129,8 +129,8 @@ impl Builder {
 
     /// If systemd has [passed sockets](crate::activated_sockets), accepts on those in place of the
     /// addresses given so far. Clients then wait in the backlog while the service restarts. A
-    /// socket gets the [`ListenOptions`] of the address with its port or path, or else of the only
-    /// address that was given.
+    /// socket gets the [`ListenOptions`] of its own address, or else of one with its port, or else of
+    /// the only address that was given.
     pub fn socket_activation(mut self) -> Self {
         match sys::activated_sockets() {
             Ok(sockets) if sockets.is_empty() => self.activation = Some(self.listen.len()),
@@ -164,9 +164,12 @@ impl Builder {
         let replaced = Vec::from_iter(self.listen.drain(..count));
         for socket in sockets {
             let bound = socket.local_addr().ok().map(Address::from);
-            let is_for =
-                |it: &Endpoint| bound.as_ref().is_some_and(|at| it.has_port_or_path_of(at));
-            let given = replaced.iter().find(|(endpoint, _)| count == 1 || is_for(endpoint));
+            let bound = bound.map(Endpoint::Address);
+            let exact = replaced.iter().find(|(endpoint, _)| Some(endpoint) == bound.as_ref());
+            let port = bound.as_ref().and_then(Endpoint::port);
+            let on_port =
+                |it: &&(Endpoint, _)| count == 1 || (port.is_some() && it.0.port() == port);
+            let given = exact.or_else(|| replaced.iter().find(on_port));
             self.inherited.push((socket, given.map(|it| it.1.clone()).unwrap_or_default()));
         }
     }

@@ -264,8 +264,7 @@ impl Conns {
         }
         if reserved.is_full && reserved.replies.len() <= conn.limits.max_reserved / 2 {
             reserved.is_full = false;
-            // If the replies were all empty, no send will tell a producer that it may go on.
-            env.notices.push(Notice::Flushed(ConnId { stamp: conn.stamp, slot }));
+            env.notices.push(Notice::Writable(ConnId { stamp: conn.stamp, slot }));
         }
         let was_dropped = matches!(reserved.replies.front(), Some(Reply::Dropped));
         let emptied = reserved.queue.take_if(|_| reserved.items.is_empty());

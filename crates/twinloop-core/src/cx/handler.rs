@@ -109,7 +109,8 @@ pub trait Handler: Any {
         }
     }
 
-    /// The queued output, having passed the high watermark, has fallen to the low one.
+    /// The queued output, having passed the high watermark, has fallen to the low one. It is also
+    /// called when a connection stops having too many [reserved](Cx::reserve) replies due.
     fn on_writable(&mut self, cx: &mut Cx, conn: ConnId) {
         if let Some(inner) = self.wrapped() {
             inner.on_writable(cx, conn);

@@ -70,7 +70,7 @@ impl<'a> ConnView<'a> {
     }
 
     /// Whether it has [`max_reserved`](Limits::max_reserved) replies due. That lasts until half of them
-    /// are completed, and [`on_flushed`](crate::Handler::on_flushed) follows.
+    /// are completed, and [`on_writable`](crate::Handler::on_writable) follows.
     pub fn has_too_many_replies_due(&self) -> bool {
         self.conn().has_too_many_reservations()
     }

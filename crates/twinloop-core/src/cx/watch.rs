@@ -21,9 +21,9 @@ impl FdWatch {
         cx.watches.arm(&mut cx.env, &self.0, trigger);
     }
 
-    /// Like `arm` with [`Trigger::Readable`], for a descriptor that this same callback has read until
-    /// nothing was left. It saves the system call that asks whether input is there already, so input
-    /// that was left is not reported until more arrives.
+    /// Like `arm` with [`Trigger::Readable`], after a read in this same callback has failed with
+    /// `WouldBlock`. It saves the system call that asks whether input is there already. A short read
+    /// is not enough: more input, or its end, could be left and never be reported.
     pub fn arm_drained(&self, cx: &mut Cx) {
         cx.watches.arm_drained(&mut cx.env, &self.0);
     }

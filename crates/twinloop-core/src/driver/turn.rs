@@ -67,9 +67,8 @@ impl Loop {
 
         self.cx.env.stats.turns += 1;
         let _running = Running::new(self.cx.turn());
+        self.wake_threads();
         let cx = &mut self.cx;
-        // The hooks may be slow.
-        cx.jobs.wake_workers();
         let has_output =
             cx.conns.seal() | cx.watches.seal() | cx.channels.seal() | cx.replies.seal();
         let gather = Gather::around(self, has_output, Self::run_before_sleep)?;
@@ -91,8 +90,7 @@ impl Loop {
             return Ok(false);
         }
 
-        self.cx.jobs.wake_workers();
-        self.cx.files.submit();
+        self.wake_threads();
         let woke_at = self.wait(max_wait)?;
         self.handlers.noting(&mut self.cx, Doing::AfterSleep, |handlers, cx| {
             for id in handlers.ids() {
@@ -107,6 +105,13 @@ impl Loop {
         self.run_messages()?;
         self.run_timers(woke_at)?;
         Ok(true)
+    }
+
+    /// Starts the jobs and file operations that callbacks have queued, before anything that is slow.
+    #[inline]
+    fn wake_threads(&mut self) {
+        self.cx.jobs.wake_workers();
+        self.cx.files.wake_threads(&mut self.cx.env);
     }
 
     fn run_before_sleep(&mut self) -> Result<()> {

@@ -28,7 +28,7 @@ pub(super) struct RingFiles {
     reads: Lane,
     others: Lane,
     finished: Vec<(Token, Outcome)>,
-    pub threads: FileThreads,
+    threads: FileThreads,
 }
 
 #[derive(Default)]
@@ -135,6 +135,11 @@ impl Aio {
 impl Files for Aio {
     fn start(&mut self, id: Token, request: Request) {
         self.files.start(&mut self.ring, id, request);
+    }
+
+    #[inline]
+    fn submit(&mut self) {
+        self.files.threads.submit();
     }
 
     fn take_finished(&mut self, finished: &mut Vec<(Token, Outcome)>) {

@@ -107,7 +107,7 @@ impl Engine for Aio {
         if self.ring.is_held() {
             self.claim_ring()?;
         }
-        self.files.threads.submit();
+        Files::submit(self);
         self.side.arm(&mut self.ring);
         self.sends.end_turn();
         let reads_wait = self.arm_receives();
@@ -136,7 +136,7 @@ impl Engine for Aio {
     }
 
     fn submit(&mut self) {
-        self.files.threads.submit();
+        Files::submit(self);
         // The next `wait` tries again, and reports the error.
         if !self.ring.is_held() || self.claim_ring().is_ok() {
             self.ring.submit();

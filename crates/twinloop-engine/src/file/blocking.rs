@@ -52,7 +52,7 @@ fn open(path: &Path, options: OpenOptions) -> io::Result<File> {
     if options.truncate {
         file.set_len(0)?;
     }
-    Ok(File::from_std(file, path, options))
+    Ok(File::opened(file, path, options))
 }
 
 /// Calls `read_at` until the transfer is over. After an error it can be taken up again.

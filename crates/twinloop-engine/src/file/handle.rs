@@ -78,17 +78,25 @@ struct Inner {
 
 enum Kind {
     Os(Arc<fs::File>),
+    /// One that was locked as it was opened, and is unlocked as it is dropped.
+    Locked(Arc<fs::File>),
     Virtual(Box<dyn Any + Send + Sync>),
 }
 
 impl File {
-    /// Wraps a file that was opened with `options`. Errors call it `path`.
+    /// Wraps a file that was opened with `options`. Errors call it `path`. A lock that it has stays
+    /// the caller's.
     pub fn from_std(
         file: impl Into<Arc<fs::File>>,
         path: impl Into<PathBuf>,
         options: OpenOptions,
     ) -> Self {
         Self(Arc::new(Inner { path: path.into(), options, kind: Kind::Os(file.into()) }))
+    }
+
+    pub(super) fn opened(file: fs::File, path: &Path, options: OpenOptions) -> Self {
+        let kind = if options.lock { Kind::Locked(file.into()) } else { Kind::Os(file.into()) };
+        Self(Arc::new(Inner { path: path.into(), options, kind }))
     }
 
     /// A file that only the kind of engine that made it understands.
@@ -110,7 +118,7 @@ impl File {
     #[inline]
     pub fn as_std(&self) -> Option<&Arc<fs::File>> {
         match &self.0.kind {
-            Kind::Os(file) => Some(file),
+            Kind::Os(file) | Kind::Locked(file) => Some(file),
             Kind::Virtual(_) => None,
         }
     }
@@ -118,7 +126,7 @@ impl File {
     /// What [`from_virtual`](Self::from_virtual) was given, if that is a `T`.
     pub fn as_virtual<T: Any>(&self) -> Option<&T> {
         match &self.0.kind {
-            Kind::Os(_) => None,
+            Kind::Os(_) | Kind::Locked(_) => None,
             Kind::Virtual(file) => file.downcast_ref(),
         }
     }
@@ -133,7 +141,7 @@ impl File {
 #[cfg(unix)]
 impl Drop for Inner {
     fn drop(&mut self) {
-        if let (Kind::Os(file), true) = (&self.kind, self.options.lock) {
+        if let Kind::Locked(file) = &self.kind {
             // Closing is not enough while a child process that has yet to exec holds a duplicate.
             let _ = rustix::fs::flock(file, rustix::fs::FlockOperation::Unlock);
         }

@@ -31,6 +31,9 @@ pub trait Files {
     /// Starts `request`. Exactly one outcome follows, with the same `id`, and ends a `wait`.
     fn start(&mut self, id: Token, request: Request);
 
+    /// Wakes any threads that have been given operations. The engine's `wait` does so too.
+    fn submit(&mut self) {}
+
     /// Appends the outcomes that are known. Call it after the events of a `wait` have been taken.
     fn take_finished(&mut self, finished: &mut Vec<(Token, Outcome)>);
 
@@ -64,14 +67,6 @@ impl FileAccess {
     #[inline]
     pub fn forbids_sleep(&self) -> bool {
         self.0.as_ref().is_some_and(Files::has_finished)
-    }
-
-    /// Wakes the threads that stand in for an engine's own files. Call it before each wait.
-    #[inline]
-    pub fn submit(&mut self) {
-        if let Some(threads) = &mut self.0 {
-            threads.submit();
-        }
     }
 }
 

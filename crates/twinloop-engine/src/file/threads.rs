@@ -83,16 +83,6 @@ impl FileThreads {
             || Lane { threads: Threads::new(results.clone(), THREADS_PER_LANE), has_news: false };
         Self { reads: lane(), others: lane(), results, immediate: Vec::new() }
     }
-
-    /// Has the operations that were started begin now, and not within 10 ms. Call it before sleeping.
-    #[inline]
-    pub fn submit(&mut self) {
-        for lane in [&mut self.reads, &mut self.others] {
-            if mem::take(&mut lane.has_news) {
-                lane.threads.wake();
-            }
-        }
-    }
 }
 
 /// Tells whether `request` was a read that the page cache has satisfied.
@@ -116,6 +106,15 @@ impl Files for FileThreads {
         if let Err(((_, request), refusal)) = lane.threads.push((id, request), usize::MAX) {
             let Refusal::NoThread(error) = refusal else { unreachable!("the queue has no limit") };
             self.immediate.push((id, request.finish(Err(error))));
+        }
+    }
+
+    #[inline]
+    fn submit(&mut self) {
+        for lane in [&mut self.reads, &mut self.others] {
+            if mem::take(&mut lane.has_news) {
+                lane.threads.wake();
+            }
         }
     }
 

@@ -13,6 +13,7 @@ use super::format::{
 };
 use super::scanner::{LARGEST_WINDOW, Scanner, damage};
 use super::segments::{Segment, Segments};
+use super::shards::loops_in_name;
 use super::steps::Disk;
 use crate::file::{self, Buffer, File, OpenOptions};
 
@@ -88,6 +89,11 @@ async fn last_batch(
 /// There is no log if the folder has no segment.
 pub(super) async fn survey(disk: &Disk, folder: &Path) -> io::Result<Option<Survey>> {
     let names = disk.run(file::list(folder)).await?;
+    if names.iter().any(|name| loops_in_name(name).is_some()) {
+        let shown = folder.display();
+        let text = format!("{shown} holds a log for each loop: open it with `Log::open_shard`");
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, text));
+    }
     let mut numbers = Vec::from_iter(names.iter().filter_map(|name| segment_number(name)));
     numbers.sort_unstable();
     let Some((&number, older)) = numbers.split_last() else { return Ok(None) };

@@ -1,5 +1,6 @@
 //! A log for each loop of a group, in one folder.
 
+use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
@@ -35,7 +36,7 @@ impl Log {
             if segment_number(name).is_some() {
                 return refuse(format!("{shown} holds a single log: open it with `Log::open`"));
             }
-            if let Some(other) = name.to_str().and_then(loops_in_name).filter(|it| *it != loops) {
+            if let Some(other) = loops_in_name(name).filter(|it| *it != loops) {
                 return refuse(format!(
                     "{shown} holds the logs of {other} loops, and this group has {loops}: start it \
                      with {other} threads"
@@ -47,6 +48,7 @@ impl Log {
     }
 }
 
-fn loops_in_name(name: &str) -> Option<usize> {
-    name.strip_prefix("shard-")?.split_once("-of-")?.1.parse().ok()
+/// The size of the group, if this is the name of one loop's log.
+pub(super) fn loops_in_name(name: &OsStr) -> Option<usize> {
+    name.to_str()?.strip_prefix("shard-")?.split_once("-of-")?.1.parse().ok()
 }

@@ -67,13 +67,14 @@ impl<P: Protocol> Lease<P> {
     /// that a guard still stops.
     pub fn release(self, cx: &mut Cx) {
         let Self { mut claim, state, opened, expires } = self;
+        let needs_reset = P::needs_reset(&state);
         if let Some(local) = claim.local.upgrade()
             && cx.transfer(claim.conn, local.key)
             && let Some(conn) = cx.renew_id(claim.conn)
         {
             claim.local = Weak::new();
-            let (needs_reset, used) = (P::needs_reset(&state), cx.recent_now());
-            let (phase, state) = (Phase::Returning { needs_reset }, Some(state));
+            let (phase, state, used) =
+                (Phase::Returning { needs_reset }, Some(state), cx.recent_now());
             let mut pool = local.state.borrow_mut();
             if !needs_reset {
                 pool.released_clean.push(conn);

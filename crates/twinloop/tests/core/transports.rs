@@ -12,6 +12,7 @@ use socket2::Socket;
 use crate::support::*;
 
 on_each_engine!(
+    a_socket_that_is_no_stream_is_refused,
     a_client_talks_to_a_server_on_any_engine_over_any_transport,
     urgent_data_does_not_strand_the_bytes_after_it,
     a_passed_descriptor_does_not_strand_the_bytes_after_it,
@@ -132,4 +133,10 @@ fn options_can_be_set_for_a_listener_a_dial_and_a_connection(engine: EngineKind)
             assert_eq!(socket.tcp_keepalive_time().unwrap(), Duration::from_secs(7));
         }
     });
+}
+
+fn a_socket_that_is_no_stream_is_refused(engine: EngineKind) {
+    let (socket, _peer) = std::os::unix::net::UnixDatagram::pair().unwrap();
+    let error = Rig::new(on(engine)).cx(|cx| cx.adopt(OwnedFd::from(socket))).unwrap_err();
+    assert!(error.to_string().contains("not a stream socket"), "{error}");
 }

@@ -7,6 +7,7 @@ use crate::support::*;
 
 on_each_engine!(
     results_return_in_request_order,
+    a_job_begins_although_its_callback_never_returns_to_the_loop,
     a_slow_job_holds_up_no_other_connection,
     a_half_closing_client_gets_all_its_results,
     one_client_cannot_fill_the_pool,
@@ -44,6 +45,17 @@ fn results_return_in_request_order(engine: EngineKind) {
     assert_nothing_arrived(&client);
     open();
     rig.serve(|| client.expect("first second"));
+}
+
+fn a_job_begins_although_its_callback_never_returns_to_the_loop(engine: EngineKind) {
+    let mut rig = Rig::new(on(engine).workers(2));
+    rig.cx(|cx| {
+        for _ in 0..10 {
+            let (report, ran) = mpsc::channel();
+            cx.spawn_blocking(move || report.send(()), |_: &mut Probe, _, _| {}).unwrap();
+            ran.recv_timeout(PATIENCE).unwrap();
+        }
+    });
 }
 
 fn a_slow_job_holds_up_no_other_connection(engine: EngineKind) {

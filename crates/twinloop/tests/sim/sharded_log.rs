@@ -89,6 +89,8 @@ fn the_logs_of_another_number_of_loops_are_refused() {
             assert!(open("old", cx).ends_with("this group has 1: start it with 3 threads"));
             assert!(open("single", cx).contains("holds a single log"));
             assert!(open("data", cx).contains("data/shard-0-of-1 is in use"));
+            let error = Log::open(cx, "data", LogOptions::new(), |_, _| Ok(())).unwrap_err();
+            assert!(error.to_string().contains("`Log::open_shard`"), "{error}");
         });
     });
 }

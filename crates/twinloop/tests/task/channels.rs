@@ -134,9 +134,12 @@ fn a_reservation_waits_for_replies_and_for_the_reader(engine: EngineKind) {
             due.push(server.reserve().await?);
         }
         assert!(is_pending(server.reserve()).await);
-        // Empty replies cause no send that could wake the task.
+        // No send wakes the task: the replies are empty, but for one that waits behind a slow one.
+        let (waiting, slow) = (due.remove(7), due.remove(6));
+        with_cx(|cx| waiting.complete(cx, "x"));
         task::spawn(async { with_cx(|cx| due.into_iter().for_each(|it| it.complete(cx, ""))) });
         let reply = server.reserve().await?;
+        with_cx(|cx| slow.complete(cx, ""));
 
         let mut bulk = vec![b'x'; 32 << 20];
         with_cx(|cx| reply.complete(cx, &bulk));

@@ -37,7 +37,10 @@ impl Offloads {
         socket.set_nonblocking(true)?;
         let turn_on = |level, name| set_int_option(&SockRef::from(socket), level, name, 1);
         let bound = socket.local_addr()?.ip();
-        let only_address = Some(bound.to_canonical()).filter(|ip| !ip.is_unspecified());
+        // A transparent proxy's socket gets datagrams for other addresses too.
+        let gets_others = bound.to_canonical().is_unspecified()
+            || SockRef::from(socket).ip_transparent_v4().unwrap_or(true);
+        let only_address = (!gets_others).then(|| bound.to_canonical());
         match bound {
             _ if only_address.is_some() => {}
             IpAddr::V6(_) => turn_on(libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO)?,
