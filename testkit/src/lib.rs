@@ -9,6 +9,8 @@ mod process;
 #[cfg(target_os = "linux")]
 mod service;
 
+use std::sync::mpsc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 #[cfg(target_os = "linux")]
@@ -24,12 +26,20 @@ pub use twinloop_engine::EngineKind;
 /// How long a test waits for something that should happen, before it fails instead of hanging.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// Runs `body` on a thread, so that a hang fails the test.
+#[track_caller]
+pub fn in_time<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> T {
+    let (sender, outcome) = mpsc::channel();
+    thread::spawn(move || sender.send(body()));
+    outcome.recv_timeout(PATIENCE).expect("it hung or panicked")
+}
+
 /// Polls for a state that no event announces, such as a count in `/proc`.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(2));
+        thread::sleep(Duration::from_millis(2));
     }
 }

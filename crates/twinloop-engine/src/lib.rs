@@ -15,6 +15,8 @@ mod batch;
 pub mod conformance;
 mod contract;
 mod event;
+#[cfg(target_os = "linux")]
+mod far_timer;
 pub mod file;
 mod listeners;
 #[cfg(feature = "nio")]

@@ -5,7 +5,7 @@ mod support;
 use std::io::{self, ErrorKind, Read};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, panic};
 
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, waitpid};
@@ -14,7 +14,7 @@ use twinloop_engine::{
     Address, BindOptions, Close, Engine, EngineKind, EngineOptions, Event, Interest, Socket,
     SocketOptions, Token, as_last_work, open, sys,
 };
-use twinloop_testkit::{Stream, Usage, connect, isolated, on_each_engine};
+use twinloop_testkit::{Stream, Usage, connect, in_time, isolated, on_each_engine};
 
 use self::support::next_event;
 
@@ -25,6 +25,7 @@ on_each_engine!(
     accepting_slows_while_sockets_wait_for_their_turn,
     a_watched_socket_is_unchanged_and_released_at_once,
     an_unpollable_descriptor_is_always_ready,
+    a_deadline_that_many_waits_share_ends_the_last_and_no_later_one,
     more_drained_descriptors_than_one_poll_reports_are_all_heard,
     a_dropped_engine_does_not_interrupt_its_thread,
     an_engine_that_has_not_run_works_after_a_fork,
@@ -165,6 +166,38 @@ fn a_wrapped_file_leaves_its_lock_to_the_caller() {
     let Ok(Output::File(owner)) = lock() else { panic!("the first open failed") };
     drop(File::from_std(owner.as_std().unwrap().clone(), &path, locking));
     assert_eq!(lock().unwrap_err().kind(), ErrorKind::ResourceBusy);
+}
+
+fn a_deadline_that_many_waits_share_ends_the_last_and_no_later_one(kind: EngineKind) {
+    const FAR: Duration = Duration::from_millis(200);
+
+    /// Waits for a deadline many times, and is woken each time. Returns the deadline.
+    fn wait_often(engine: &mut dyn Engine) -> Instant {
+        let deadline = Instant::now() + FAR;
+        for _ in 0..20 {
+            engine.waker().wake();
+            wait(engine, deadline);
+        }
+        deadline
+    }
+
+    fn wait(engine: &mut dyn Engine, deadline: Instant) {
+        engine.wait(Some(deadline.saturating_duration_since(Instant::now()))).unwrap();
+        assert!(engine.next_event().is_none());
+    }
+
+    in_time(move || {
+        let mut engine = start(kind);
+        let deadline = wait_often(&mut *engine);
+        while Instant::now() < deadline {
+            wait(&mut *engine, deadline);
+        }
+        // This deadline is given up for a later one. If it has passed already, it is reported first.
+        let given_up = wait_often(&mut *engine);
+        let (was_ahead, deadline) = (Instant::now() + FAR / 2 < given_up, given_up + FAR);
+        wait(&mut *engine, deadline);
+        assert!(!was_ahead || Instant::now() >= deadline, "the wait ended early");
+    });
 }
 
 fn an_unpollable_descriptor_is_always_ready(kind: EngineKind) {

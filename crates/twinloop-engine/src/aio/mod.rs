@@ -115,7 +115,7 @@ impl Engine for Aio {
         let timeout = if busy || self.has_finished() { Some(Duration::ZERO) } else { timeout };
         // Busy polling spins here, on shared memory alone.
         if timeout != Some(Duration::ZERO) || !self.ring.is_quiet() {
-            self.ring.enter(timeout)?;
+            self.ring.enter(self.side.far_timer.take_over(timeout)?)?;
         }
         self.listeners.begin_turn(reads_wait || self.ring.is_behind());
         Ok(())

@@ -1,5 +1,5 @@
-//! What the ring hears of indirectly: wake-ups, through an eventfd, and three kinds of readiness,
-//! through an epoll descriptor.
+//! What the ring hears of indirectly: wake-ups, through an eventfd, and the far timer and three kinds
+//! of readiness, through an epoll descriptor.
 //!
 //! Listeners and watched descriptors are in the epoll set because an operation on one keeps its port
 //! bound for some milliseconds after `kill -9`. Half-closed sockets that wait for room are there
@@ -18,11 +18,14 @@ use socket2::Socket;
 
 use super::Aio;
 use super::ring::{Completion, Op, Ring};
+use crate::far_timer::FarTimer;
 use crate::{Event, Token};
 
 /// These mark a listener's token in the epoll set, and a watched descriptor's.
 const LISTENER: u64 = 1 << 32;
 const WATCHED: u64 = 1 << 33;
+/// The whole mark of the far timer.
+const TIMER: u64 = LISTENER | WATCHED;
 
 const WATCHED_INPUT: EventFlags = EventFlags::IN.union(EventFlags::PRI).union(EventFlags::ET);
 
@@ -31,13 +34,16 @@ pub(super) struct Side {
     epoll_armed: bool,
     bell: Arc<Bell>,
     bell_armed: bool,
+    pub far_timer: FarTimer,
 }
 
 impl Side {
     pub fn new() -> io::Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let bell = Arc::new(Bell(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?));
-        Ok(Self { epoll, epoll_armed: false, bell, bell_armed: false })
+        let far_timer = FarTimer::new()?;
+        epoll::add(&epoll, &far_timer, EventData::new_u64(TIMER), EventFlags::IN | EventFlags::ET)?;
+        Ok(Self { epoll, epoll_armed: false, bell, bell_armed: false, far_timer })
     }
 
     pub fn waker(&self) -> Waker {
@@ -112,6 +118,7 @@ impl Aio {
             match data.u64() & (LISTENER | WATCHED) {
                 LISTENER => self.listeners.set_ready(id),
                 WATCHED => self.on_watched(id, flags),
+                TIMER => {}
                 _ => self.on_side_writable(id),
             }
         }

@@ -12,6 +12,8 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use self::source::Source;
+#[cfg(target_os = "linux")]
+use crate::far_timer::FarTimer;
 use crate::file::{FileThreads, Files};
 use crate::listeners::Listeners;
 use crate::table::Table;
@@ -44,6 +46,8 @@ pub(crate) struct Nio {
     poll: mio::Poll,
     readiness: mio::Events,
     waker: Waker,
+    #[cfg(target_os = "linux")]
+    far_timer: FarTimer,
     listeners: Listeners<Source>,
     attempts: Table<Source>,
     sockets: socket::Sockets,
@@ -61,6 +65,8 @@ impl Nio {
         let waker = mio::Waker::new(poll.registry(), Kind::Waker.token(Token(0)))?;
         let waker = Waker::from(Arc::new(PollWaker(waker)));
         Ok(Self {
+            #[cfg(target_os = "linux")]
+            far_timer: polled_far_timer(poll.registry())?,
             poll,
             readiness: mio::Events::with_capacity(SOCKETS_PER_TURN),
             files: FileThreads::new(waker.clone()),
@@ -80,6 +86,8 @@ impl Nio {
     }
 
     fn poll(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        let timeout = self.far_timer.take_over(timeout)?;
         match self.poll.poll(&mut self.readiness, timeout) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(()),
             result => result?,
@@ -98,6 +106,16 @@ impl Nio {
         }
         Ok(())
     }
+}
+
+/// It ends a wait as a wake-up does.
+#[cfg(target_os = "linux")]
+fn polled_far_timer(registry: &mio::Registry) -> io::Result<FarTimer> {
+    use std::os::fd::{AsFd, AsRawFd};
+
+    let (timer, token) = (FarTimer::new()?, Kind::Waker.token(Token(1)));
+    let mut source = mio::unix::SourceFd(&timer.as_fd().as_raw_fd());
+    registry.register(&mut source, token, mio::Interest::READABLE).map(|()| timer)
 }
 
 impl Engine for Nio {

@@ -15,7 +15,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 pub use twinloop::*;
 pub use twinloop_testkit::{
-    PATIENCE, Pattern, Stream, Usage, connect, eventually, isolated, on_each_engine,
+    PATIENCE, Pattern, Stream, Usage, connect, eventually, in_time, isolated, on_each_engine,
 };
 
 pub use self::log::Warnings;
@@ -136,14 +136,6 @@ pub fn closed_port() -> (Socket, SocketAddr) {
 pub fn limit_descriptors(limit: Option<u64>) {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: limit.or(maximum), maximum }).unwrap();
-}
-
-/// Runs `body` on a thread, so that a hang fails the test.
-#[track_caller]
-pub fn in_time<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> T {
-    let (sender, outcome) = mpsc::channel();
-    thread::spawn(move || sender.send(body()));
-    outcome.recv_timeout(PATIENCE).expect("it hung or panicked")
 }
 
 /// The first half blocks a thread until the second is called or dropped.
