@@ -114,8 +114,9 @@ fn polled_far_timer(registry: &mio::Registry) -> io::Result<FarTimer> {
     use std::os::fd::{AsFd, AsRawFd};
 
     let (timer, token) = (FarTimer::new()?, Kind::Waker.token(Token(1)));
-    let mut source = mio::unix::SourceFd(&timer.as_fd().as_raw_fd());
-    registry.register(&mut source, token, mio::Interest::READABLE).map(|()| timer)
+    let raw = timer.as_fd().as_raw_fd();
+    registry.register(&mut mio::unix::SourceFd(&raw), token, mio::Interest::READABLE)?;
+    Ok(timer)
 }
 
 impl Engine for Nio {

@@ -213,7 +213,7 @@ impl SocketWR for Sim {
         }
         let Some(slot) = self.open(id) else { return };
         slot.closing = Some(how);
-        if self.races() { _ = self.later.insert(Task::Socket(id)) } else { self.finish_close(id) }
+        if self.races() { self.later.insert(Task::Socket(id)) } else { self.finish_close(id) }
     }
 
     fn prepare_detach(&mut self, id: Token) -> io::Result<bool> {

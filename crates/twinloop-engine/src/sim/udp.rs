@@ -131,7 +131,7 @@ impl Sim {
             (None, _) => {}
             (_, Interest::Write) => self.events.push_back(Event::Ready(id, interest)),
             (Some(port), _) if port.inbox.is_empty() => port.watcher = Some((self.id, id)),
-            _ => _ = self.later.insert(Task::Datagram(id)),
+            _ => self.later.insert(Task::Datagram(id)),
         }
     }
 
