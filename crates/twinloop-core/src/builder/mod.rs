@@ -163,8 +163,7 @@ impl Builder {
     fn replace_addresses(&mut self, count: usize, sockets: impl Iterator<Item = socket2::Socket>) {
         let replaced = Vec::from_iter(self.listen.drain(..count));
         for socket in sockets {
-            let bound = socket.local_addr().ok().map(Address::from);
-            let bound = bound.map(Endpoint::Address);
+            let bound = socket.local_addr().ok().map(|address| Endpoint::Address(address.into()));
             let exact = replaced.iter().find(|(endpoint, _)| Some(endpoint) == bound.as_ref());
             let port = bound.as_ref().and_then(Endpoint::port);
             let on_port =

@@ -175,6 +175,7 @@ impl Conns {
     ) -> Verdict {
         let conn = &mut self.table[slot];
         // The peer's FIN ends most closes at once, so the kernel is not asked about one straight away.
+        // That puts its timeouts off by a moment, and is only done if they are far longer.
         let only_closes =
             Clocks { stall: Some(Waiting::Close(Close::Graceful)), ..Clocks::default() };
         if clocks == only_closes && deadlines.timer.is_none() && !self.stopping {
