@@ -7,7 +7,6 @@ use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 
 use slab::Slab;
-use twinloop_engine::once::SendOnce;
 
 use super::{Cx, Handlers};
 use crate::id::ConnId;
@@ -15,8 +14,10 @@ use crate::jobs::Outcome;
 use crate::replies;
 use crate::thread::{Class, Mailbox};
 
+type SentJob = Box<dyn FnOnce(&mut Handlers, &mut Cx) + Send>;
+
 pub(crate) enum Message {
-    Run(SendOnce<Handlers, Cx>),
+    Run(SentJob),
     Woken(Arc<Notifier>),
     /// The last waker of this callback is gone.
     Forget(usize),
@@ -32,7 +33,7 @@ pub(crate) enum Message {
 impl Message {
     #[inline]
     pub fn run(run: impl FnOnce(&mut Handlers, &mut Cx) + Send + 'static) -> Self {
-        Self::Run(SendOnce::new(run))
+        Self::Run(Box::new(run))
     }
 }
 

@@ -33,7 +33,7 @@ impl Loop {
     #[inline]
     fn on_message(&mut self, message: Message) {
         match message {
-            Message::Run(run) => run.call(&mut self.handlers, &mut self.cx),
+            Message::Run(run) => run(&mut self.handlers, &mut self.cx),
             Message::Woken(notifier) => self.on_woken(notifier.take()),
             Message::Forget(index) => drop(self.cx.inbox.callbacks.remove(index)),
             Message::JobDone(index, outcome) => self.on_job_done(index, outcome),
