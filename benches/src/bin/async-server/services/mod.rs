@@ -1,5 +1,6 @@
 //! Async code that is the same on twinloop and on tokio. The parent module says whose names it uses.
 
+mod dials;
 mod files;
 mod http;
 mod tasks;
@@ -12,13 +13,12 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
-use super::{TcpListener, TcpStream, http_client, spawn, timeout};
+use super::{TcpListener, http_client, spawn, timeout};
 
 /// The size of each read and write, and how many make a burst. The workloads' table agrees.
 const BLOCK_BYTES: usize = 60_000;
 const BLOCKS: usize = 256;
 
-const CONNECTIONS: usize = 100;
 const TIMEOUTS: usize = 10_000;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -31,6 +31,8 @@ enum Service {
     BothEnds,
     /// Connects to itself, accepts and drops, 100 times before it echoes each read.
     Connect,
+    /// As `connect`, but by name and all at once.
+    Dial,
     /// Asks another task and awaits the answer under a timeout, 10,000 times before it echoes.
     Timeout,
     /// Spawns and joins 10,000 tasks before it echoes.
@@ -41,8 +43,10 @@ enum Service {
     SleepDrop,
     /// Lets 10,000 sleeps end before it echoes.
     SleepFire,
-    /// Reads a file 1,000 times before it echoes.
+    /// Reads a file of 4 KiB 1,000 times before it echoes.
     Fs,
+    /// Reads a file of 4 MiB 8 times before it echoes.
+    FsLarge,
     /// Makes 1,000 HTTP requests to itself before it echoes.
     HttpClient,
     /// Makes 1,000 round trips over Unix sockets of its own before it echoes.
@@ -52,8 +56,8 @@ enum Service {
 #[derive(Clone, clap::Args)]
 pub struct Options {
     service: Service,
-    /// The folder in which `fs` makes its file.
-    #[arg(long, required_if_eq("service", "fs"))]
+    /// The folder in which `fs` and `fs-large` make their file.
+    #[arg(long, required_if_eq_any([("service", "fs"), ("service", "fs-large")]))]
     dir: Option<PathBuf>,
 }
 
@@ -70,7 +74,8 @@ impl Options {
                 write_bursts(&mut client, &block).await
             }
             Service::BothEnds => {
-                let (mut near, mut far) = pair(&TcpListener::bind("127.0.0.1:0").await?).await?;
+                let (mut near, mut far) =
+                    dials::pair(&TcpListener::bind("127.0.0.1:0").await?).await?;
                 near.set_nodelay(true).and(far.set_nodelay(true))?;
                 spawn(async move { write_bursts(&mut far, &vec![1; BLOCK_BYTES]).await });
                 echo_after(client, async move || {
@@ -81,15 +86,11 @@ impl Options {
             }
             Service::Connect => {
                 let listener = TcpListener::bind("127.0.0.1:0").await?;
-                echo_after(client, async move || {
-                    for _ in 0..CONNECTIONS {
-                        // The accepted end closes first, so that no port stays in TIME_WAIT.
-                        let (dialled, accepted) = pair(&listener).await?;
-                        drop((accepted, dialled));
-                    }
-                    Ok(())
-                })
-                .await
+                echo_after(client, async move || dials::one_by_one(&listener).await).await
+            }
+            Service::Dial => {
+                let listener = TcpListener::bind("127.0.0.1:0").await?;
+                echo_after(client, async move || dials::by_name(&listener).await).await
             }
             Service::Timeout => {
                 let (ask, mut questions) = mpsc::unbounded_channel();
@@ -118,11 +119,18 @@ impl Options {
                 let (pool, uri) = (http_client(), http::listen().await?);
                 echo_after(client, async move || http::request(&pool, &uri).await).await
             }
-            Service::Fs => {
-                let path = files::create(&self.dir.expect("a required flag")).await?;
-                echo_after(client, async move || files::read(&path).await).await
-            }
+            Service::Fs => self.serve_file(client, files::SMALL).await,
+            Service::FsLarge => self.serve_file(client, files::LARGE).await,
         }
+    }
+
+    async fn serve_file(
+        self,
+        client: impl AsyncRead + AsyncWrite + Unpin,
+        batch: files::Batch,
+    ) -> io::Result<()> {
+        let file = files::Stored::create(&self.dir.expect("a required flag"), batch).await?;
+        echo_after(client, async move || file.read_batch().await).await
     }
 }
 
@@ -161,9 +169,4 @@ async fn write_bursts(
             to.write_all(block).await?;
         }
     }
-}
-
-async fn pair(listener: &TcpListener) -> io::Result<(TcpStream, TcpStream)> {
-    let dialled = TcpStream::connect(listener.local_addr()?).await?;
-    Ok((dialled, listener.accept().await?.0))
 }
