@@ -53,7 +53,7 @@ impl<C> Files<C> {
     #[inline]
     pub fn start(&mut self, env: &mut Env, request: Request, done: C) {
         let kind = match request {
-            Request::Read(_) => Kind::Read,
+            _ if request.is_read() => Kind::Read,
             Request::Sync(_) | Request::SyncFolder(_) | Request::WriteDurably(_)
                 if env.measures_times =>
             {

@@ -83,7 +83,7 @@ impl RingFiles {
 
     #[inline]
     fn lane(&mut self, request: &Request) -> &mut Lane {
-        if matches!(request, Request::Read(_)) { &mut self.reads } else { &mut self.others }
+        if request.is_read() { &mut self.reads } else { &mut self.others }
     }
 
     #[inline]

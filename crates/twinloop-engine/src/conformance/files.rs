@@ -92,6 +92,7 @@ pub fn what_is_written_is_read_back(rig: &mut Rig) {
     let file = folder.create("file", &bytes);
     folder.ok(file.sync());
     assert!(folder.contents(&file) == bytes);
+    assert!(folder.ok(file::read(file.path())) == bytes);
 
     let end = bytes.len() as u64;
     folder.ok(file.write_durably_at(end + 3, "tail"));
@@ -147,6 +148,8 @@ pub fn a_file_error_names_its_path(rig: &mut Rig) {
     folder.fails(file::open(missing.join("file"), reading.create()), NotFound, missing);
     folder.fails(file::open(path, reading.create_new()), AlreadyExists, path);
     folder.fails(file::open(top, reading), IsADirectory, top);
+    folder.fails(file::read(missing), NotFound, missing);
+    folder.fails(file::read(top), IsADirectory, top);
     folder.fails(file::rename(missing, path), NotFound, missing);
     folder.fails(file::remove(missing), NotFound, missing);
     folder.fails(file::remove(top), DirectoryNotEmpty, top);

@@ -16,7 +16,7 @@ use std::io;
 pub use self::buffer::{ALIGNMENT, Buffer};
 pub use self::handle::{File, OpenOptions};
 pub use self::operation::{
-    Operation, Value, create_folder, list, metadata, open, remove, rename, sync_folder,
+    Operation, Value, create_folder, list, metadata, open, read, remove, rename, sync_folder,
 };
 pub use self::request::{Metadata, Outcome, Output, Request, Transfer};
 pub use self::threads::FileThreads;

@@ -59,6 +59,7 @@ values! {
     (): Output::Done => (),
     File: Output::File(file) => file,
     Buffer: Output::Buffer(buffer) => buffer,
+    Vec<u8>: Output::Buffer(buffer) => buffer.into_vec(),
     u64: Output::Size(size) => size,
     Vec<OsString>: Output::Names(names) => names,
     Metadata: Output::Metadata(metadata) => metadata,
@@ -67,6 +68,12 @@ values! {
 /// Opens a file. A new file's name is durable only after [`sync_folder`].
 pub fn open(path: impl Into<PathBuf>, options: OpenOptions) -> Operation<File> {
     Operation::new(Request::Open(path.into(), options))
+}
+
+/// Opens a file, reads all of it and closes it. It fails with `OutOfMemory` if the system refuses
+/// that much memory.
+pub fn read(path: impl Into<PathBuf>) -> Operation<Vec<u8>> {
+    Operation::new(Request::ReadWhole(path.into()))
 }
 
 /// Renames a file or a folder in one step, replacing any file at `to`. The change is durable only

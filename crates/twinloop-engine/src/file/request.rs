@@ -13,6 +13,8 @@ use super::{ALIGNMENT, Buffer, File, OpenOptions, invalid};
 pub enum Request {
     Open(PathBuf, OpenOptions),
     Read(Transfer),
+    /// From [`read`](super::read).
+    ReadWhole(PathBuf),
     Write(Transfer),
     WriteDurably(Transfer),
     Sync(File),
@@ -146,6 +148,12 @@ impl Request {
         }
     }
 
+    /// Whether it is a read. Reads queue apart, so that nothing else waits behind them.
+    #[inline]
+    pub fn is_read(&self) -> bool {
+        matches!(self, Self::Read(_) | Self::ReadWhole(_))
+    }
+
     /// The open file that it concerns, if it does not go by a path.
     pub fn file(&self) -> Option<&File> {
         match self {
@@ -180,6 +188,7 @@ impl Request {
         let (verb, path) = match self {
             Self::Open(path, _) => ("open", &**path),
             Self::Read(transfer) => ("read", transfer.file.path()),
+            Self::ReadWhole(path) => ("read", &**path),
             Self::Write(transfer) => ("write", transfer.file.path()),
             Self::WriteDurably(transfer) => ("write and sync", transfer.file.path()),
             Self::Sync(file) => ("sync", file.path()),

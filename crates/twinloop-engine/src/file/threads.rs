@@ -100,8 +100,7 @@ impl Files for FileThreads {
         if read_from_cache(&mut request) {
             return self.immediate.push((id, request.finish(Ok(Output::Done))));
         }
-        let is_read = matches!(request, Request::Read(_));
-        let lane = if is_read { &mut self.reads } else { &mut self.others };
+        let lane = if request.is_read() { &mut self.reads } else { &mut self.others };
         lane.has_news = true;
         if let Err(((_, request), refusal)) = lane.threads.push((id, request), usize::MAX) {
             let Refusal::NoThread(error) = refusal else { unreachable!("the queue has no limit") };

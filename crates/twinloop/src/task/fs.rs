@@ -127,26 +127,7 @@ impl From<File> for file::File {
 
 /// Reads a whole file.
 pub async fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
-    /// Asking for the size takes a trip to a thread, which a file shorter than this is spared.
-    const SMALL_FILE: usize = 16 << 10;
-
-    let (file, mut wanted) = (File::open(path).await?, SMALL_FILE);
-    loop {
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(wanted).map_err(|error| {
-            let text = format!("cannot read {}: {error}", file.path().display());
-            io::Error::new(io::ErrorKind::OutOfMemory, text)
-        })?;
-        bytes.resize(wanted, 0);
-        let mut bytes = file.read_at(0, bytes).await?.into_vec();
-        if bytes.len() < wanted {
-            bytes.shrink_to_fit();
-            return Ok(bytes);
-        }
-        // The size is only a guess, as the file may be growing or be one of `/proc`.
-        let size = usize::try_from(file.size().await?).unwrap_or(usize::MAX);
-        wanted = size.saturating_add(1).max(wanted.saturating_mul(2));
-    }
+    run(file::read(path.as_ref())).await
 }
 
 /// Makes or replaces a file with these contents. It does not sync them.

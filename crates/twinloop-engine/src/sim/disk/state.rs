@@ -46,6 +46,7 @@ impl State {
         self.step += 1;
         match request {
             Request::Open(path, options) => return self.open(path, *options).map(Output::File),
+            Request::ReadWhole(path) => return self.read_whole(path),
             Request::Size(file) => return Ok(Output::Size(self.contents(file)?.cached.len)),
             Request::List(path) => {
                 let names = self.names.current.list(self.names.current.folder(path)?);
@@ -142,6 +143,16 @@ impl State {
             self.set_len(&file, 0)?;
         }
         Ok(file)
+    }
+
+    fn read_whole(&mut self, path: &Path) -> io::Result<Output> {
+        let file = self.open(path, OpenOptions::new())?;
+        let (image, mut bytes) = (&self.contents(&file)?.cached, Vec::new());
+        let len = usize::try_from(image.len).unwrap_or(usize::MAX);
+        bytes.try_reserve_exact(len)?;
+        bytes.resize(len, 0);
+        image.read(0, &mut bytes);
+        Ok(Output::Buffer(bytes.into()))
     }
 
     pub(super) fn create_file(&mut self, path: &Path) -> io::Result<u64> {
