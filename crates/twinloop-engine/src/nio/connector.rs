@@ -40,8 +40,13 @@ pub(super) fn on_ready(
     attempts: &mut Table<Source>,
     registry: &mio::Registry,
     id: Token,
+    ready: &mio::event::Event,
 ) -> Option<Event> {
-    let outcome = attempts.get(id)?.io(sys::connect_outcome);
+    let source = attempts.get(id)?;
+    // epoll reports a socket as writable, and nothing else, only once it has connected.
+    let has_failed = ready.is_error() || ready.is_write_closed();
+    let has_connected = cfg!(target_os = "linux") && ready.is_writable() && !has_failed;
+    let outcome = if has_connected { Ok(()) } else { source.io(sys::connect_outcome) };
     if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
         return None;
     }

@@ -99,7 +99,12 @@ impl Nio {
                 (Kind::Listener, id) => self.listeners.set_ready(id),
                 (Kind::Attempt, id) => {
                     let registry = self.poll.registry();
-                    self.events.extend(connector::on_ready(&mut self.attempts, registry, id));
+                    self.events.extend(connector::on_ready(
+                        &mut self.attempts,
+                        registry,
+                        id,
+                        ready,
+                    ));
                 }
                 (Kind::Waker, _) => {}
             }
