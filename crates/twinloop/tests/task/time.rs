@@ -100,6 +100,16 @@ fn a_timer_that_is_due_is_ready_at_its_first_poll(engine: EngineKind) {
         assert!(!waits(task::interval(MS).tick()));
         assert!(!waits(task::timeout(Duration::ZERO, pending::<()>())));
         assert!(!waits(task::timeout_at(task::now(), pending::<()>())));
+
+        let mut sleep = task::sleep(Duration::MAX);
+        assert!(waits(&mut sleep));
+        sleep.reset(task::now());
+        sleep.reset(task::now());
+        assert!(!waits(&mut sleep), "it was brought forward");
+        sleep.reset(task::now() + 5 * MS);
+        (&mut sleep).await;
+        sleep.reset(task::now());
+        assert!(!waits(&mut sleep), "it had ended before the reset");
         Ok(())
     });
 }

@@ -63,6 +63,11 @@ impl Alarms {
     }
 
     #[inline]
+    pub(super) fn has_rung(&self, key: usize) -> bool {
+        self.alarms[key].deadline.is_none()
+    }
+
+    #[inline]
     pub(super) fn poll(&mut self, key: usize, task: &Context<'_>) -> Poll<()> {
         match &mut self.alarms[key] {
             Alarm { deadline: None, .. } => return Poll::Ready(()),

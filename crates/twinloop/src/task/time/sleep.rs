@@ -4,7 +4,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
-use super::{after, now};
+use super::{Alarms, after, now};
 use crate::task::executor::in_task;
 use crate::task::remote::RemoteQueue;
 use crate::task::scheduler::spend_budget;
@@ -19,7 +19,7 @@ pub fn sleep(duration: Duration) -> Sleep {
 /// Completes at `deadline`, and never before.
 #[inline]
 pub fn sleep_until(deadline: Instant) -> Sleep {
-    Sleep { deadline, alarm: Alarm::Unset, was_reset: false }
+    Sleep { deadline, alarm: Alarm::Unset, may_be_due: false }
 }
 
 /// The future of [`sleep`] and [`sleep_until`]. It uses the loop of whichever task polls it, and a
@@ -28,8 +28,8 @@ pub fn sleep_until(deadline: Instant) -> Sleep {
 pub struct Sleep {
     deadline: Instant,
     alarm: Alarm,
-    /// The deadline has changed since the last poll, and may have passed already.
-    was_reset: bool,
+    /// A reset since the last poll has set an alarm for a time that may have passed already.
+    may_be_due: bool,
 }
 
 /// What will wake the task.
@@ -52,13 +52,22 @@ impl Sleep {
 
     /// Sets a new deadline, even after the old one has passed. A task that was waiting goes on
     /// waiting, for the new one.
+    #[inline]
     pub fn reset(&mut self, deadline: Instant) {
-        (self.deadline, self.was_reset) = (deadline, true);
+        let is_earlier = deadline < mem::replace(&mut self.deadline, deadline);
         match &mut self.alarm {
             Alarm::Unset => {}
-            Alarm::Background(timer) => timer.0.as_mut().reset(deadline.into()),
+            Alarm::Background(timer) => {
+                timer.0.as_mut().reset(deadline.into());
+                self.may_be_due = true;
+            }
             Alarm::Loop(queue, key) => {
-                if queue.with(|state, cx| state.alarms.set(cx, *key, deadline)).is_none() {
+                let mut set = |alarms: &mut Alarms, cx: &mut _| {
+                    // One that is only put off goes on waiting, so its next poll needs no clock.
+                    self.may_be_due |= is_earlier || alarms.has_rung(*key);
+                    alarms.set(cx, *key, deadline);
+                };
+                if queue.with(|state, cx| set(&mut state.alarms, cx)).is_none() {
                     // The task that waits is woken, and sets a new alarm.
                     let key = *key;
                     queue.post_update(move |state, _| state.alarms.wake(key));
@@ -72,7 +81,7 @@ impl Sleep {
     /// clock.
     #[inline]
     pub(super) fn poll_alarm(&mut self, task: &mut Context<'_>, surely_later: bool) -> Poll<()> {
-        if mem::take(&mut self.was_reset) && self.is_elapsed() {
+        if mem::take(&mut self.may_be_due) && self.is_elapsed() {
             self.cancel();
             return Poll::Ready(());
         }
