@@ -106,12 +106,12 @@ impl Udp {
             max_queued: Cell::new(4 << 20),
             send_errors: Cell::new(0),
         });
-        let (weak, mut buffers) = (Rc::downgrade(&shared), shared.transport.buffer());
+        let weak = Rc::downgrade(&shared);
         let watch = shared.transport.watch(cx, move |handler: &mut H, cx, trigger| {
             match (Weak::upgrade(&weak), trigger) {
                 (None, _) => {}
                 (Some(shared), Trigger::Readable) => {
-                    let received = shared.receive(&mut buffers, |it| on_datagram(handler, cx, it));
+                    let received = shared.receive(|it| on_datagram(handler, cx, it));
                     let left = received.unwrap_or_else(|error| {
                         on_error(handler, cx, error);
                         Left::Unknown
@@ -225,12 +225,8 @@ impl Shared {
     }
 
     /// Reads one batch. An error is the late report of a datagram that was not delivered.
-    fn receive(
-        &self,
-        buffers: &mut [u8],
-        mut deliver: impl FnMut(Datagram<'_>),
-    ) -> io::Result<Left> {
-        let received = self.transport.receive(buffers, |joined| {
+    fn receive(&self, mut deliver: impl FnMut(Datagram<'_>)) -> io::Result<Left> {
+        let received = self.transport.receive(|joined| {
             let (mut rest, from, to) = (joined.bytes, joined.peer, joined.local);
             loop {
                 let whole;

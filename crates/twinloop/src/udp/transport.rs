@@ -1,7 +1,9 @@
 //! The socket under a [`Udp`](super::Udp): the operating system's, or a simulation's.
 
+use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, UdpSocket};
+use std::sync::Arc;
 
 use twinloop_engine::VirtualUdp;
 use twinloop_engine::sys::udp::{BATCH, Left, Offloads, Segments};
@@ -12,8 +14,13 @@ use crate::{Address, Cx, FdWatch, Handler, Result, ToEndpoint, Trigger};
 /// over the cache's sets.
 const BUFFER_LEN: usize = (64 << 10) + 192;
 
+thread_local! {
+    /// The buffers of one batch, which all of a loop's sockets share. They are taken out for a read.
+    static BUFFERS: Cell<Option<Box<[u8]>>> = const { Cell::new(None) };
+}
+
 pub(crate) enum Transport {
-    Os(UdpSocket, Offloads),
+    Os(Arc<UdpSocket>, Offloads),
     Virtual(Box<dyn VirtualUdp>, SocketAddr),
 }
 
@@ -33,10 +40,10 @@ impl Transport {
     }
 
     pub fn from_std(socket: UdpSocket) -> io::Result<Self> {
-        Offloads::new(&socket).map(|offloads| Self::Os(socket, offloads))
+        Offloads::new(&socket).map(|offloads| Self::Os(socket.into(), offloads))
     }
 
-    pub fn socket(&self) -> Option<&UdpSocket> {
+    pub fn socket(&self) -> Option<&Arc<UdpSocket>> {
         match self {
             Self::Os(socket, _) => Some(socket),
             Self::Virtual(..) => None,
@@ -57,7 +64,7 @@ impl Transport {
         run: impl FnMut(&mut H, &mut Cx, Trigger) + 'static,
     ) -> io::Result<FdWatch> {
         match self {
-            Self::Os(socket, _) => cx.watch(socket, run),
+            Self::Os(socket, _) => cx.watch(&**socket, run),
             Self::Virtual(socket, _) => cx.watch_virtual(&**socket, run),
         }
     }
@@ -78,20 +85,17 @@ impl Transport {
         Ok(())
     }
 
-    /// The buffer that `receive` needs.
-    pub(super) fn buffer(&self) -> Vec<u8> {
-        vec![0; self.socket().map_or(0, |_| BATCH * BUFFER_LEN)]
-    }
-
     /// Reads one batch.
     #[inline]
-    pub(super) fn receive(
-        &self,
-        buffer: &mut [u8],
-        mut deliver: impl FnMut(Segments<'_>),
-    ) -> io::Result<Left> {
+    pub(super) fn receive(&self, mut deliver: impl FnMut(Segments<'_>)) -> io::Result<Left> {
         let socket = match self {
-            Self::Os(socket, offloads) => return offloads.receive(socket, buffer, deliver),
+            Self::Os(socket, offloads) => {
+                let mut buffers =
+                    BUFFERS.take().unwrap_or_else(|| vec![0; BATCH * BUFFER_LEN].into());
+                let left = offloads.receive(socket, &mut buffers, deliver);
+                BUFFERS.set(Some(buffers));
+                return left;
+            }
             Self::Virtual(socket, _) => socket,
         };
         for next in std::iter::from_fn(|| socket.receive()).take(BATCH) {

@@ -1,7 +1,6 @@
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, UdpSocket};
 
-use twinloop::engine::sys::udp::Offloads;
 use twinloop::udp::{Datagram, Udp};
 
 use crate::support::*;
@@ -143,16 +142,11 @@ fn a_name_goes_to_the_loops_resolver(engine: EngineKind) {
 /// Sends a run of equal datagrams from a station, and tells whether the kernel got it in one call.
 fn sends_in_one_call(rig: &mut Rig, key: Key<Station>) -> bool {
     let (peer, to) = plain_socket(ANY_PORT);
-    let offloads = Offloads::new(&peer).unwrap();
+    nix::sys::socket::setsockopt(&peer, nix::sys::socket::sockopt::UdpGroSegment, &true).unwrap();
     for _ in 0..3 {
         rig.lp.with(key, |station, cx| station.udp.send_to(cx, to, b"run")).unwrap();
     }
-    let (mut buffer, mut first) = (vec![0; 64 * KIB], None);
-    eventually("a datagram arrives", || {
-        rig.step();
-        offloads.receive(&peer, &mut buffer, |run| _ = first.get_or_insert(run.bytes.len())).is_ok()
-    });
-    first == Some(9)
+    rig.serve(|| receive(&peer)) == b"runrunrun"
 }
 
 fn a_refused_datagram_leaves_batching_on(engine: EngineKind) {
@@ -191,11 +185,16 @@ fn the_sockets_own_options_keep_the_mark_and_the_boundaries(engine: EngineKind) 
     setsockopt(own, sockopt::Timestamping, &stamps).unwrap();
     setsockopt(own, sockopt::ReceiveTimestampns, &true).unwrap();
     setsockopt(own, sockopt::Ipv4Tos, &0xb8).unwrap();
-    for _ in 0..3 {
-        rig.lp.with(sender, |sender, cx| sender.udp.send_to(cx, address, b"run")).unwrap();
+    // GRO begins once the socket has seen some traffic, so the second run arrives joined.
+    for (total, has_gro) in [(20, false), (40, true)] {
+        let own = rig.lp.handler(key).udp.socket();
+        assert_eq!(socket::getsockopt(own, sockopt::UdpGroSegment), Ok(has_gro));
+        for _ in 0..20 {
+            rig.lp.with(sender, |sender, cx| sender.udp.send_to(cx, address, b"run")).unwrap();
+        }
+        rig.until(|rig| rig.lp.handler(key).heard.iter().flat_map(|it| &it.0).count() == 3 * total);
+        assert_eq!(rig.lp.handler(key).heard, vec![(b"run".to_vec(), false); total]);
     }
-    rig.until(|rig| !rig.lp.handler(key).heard.is_empty());
-    assert_eq!(rig.lp.handler(key).heard[0].0, b"run");
 
     let (peer, to) = plain_socket(ANY_PORT);
     setsockopt(&peer, sockopt::IpRecvTos, &true).unwrap();

@@ -65,3 +65,34 @@ fn an_idle_stream_holds_no_buffer(engine: EngineKind) {
         assert!(each <= 768, "{each} bytes for each idle stream and its task");
     });
 }
+
+#[cfg(feature = "udp")]
+mod udp {
+    use super::*;
+
+    on_each_engine!(a_socket_holds_no_receive_buffer);
+
+    fn a_socket_holds_no_receive_buffer(engine: EngineKind) {
+        const SOCKETS: usize = 100;
+
+        async fn used_socket() -> std::io::Result<task::UdpSocket> {
+            let socket = task::UdpSocket::bind("127.0.0.1:0").await?;
+            socket.send_to(b"query", socket.local_addr()?).await?;
+            assert_eq!(socket.recv(&mut [0; 100]).await?, 5);
+            Ok(socket)
+        }
+        isolated(|| {
+            run(engine, async {
+                let mut sockets = vec![used_socket().await?];
+                let region = Region::new(HEAP);
+                for _ in 0..SOCKETS {
+                    sockets.push(used_socket().await?);
+                }
+                let change = region.change();
+                let each = (change.bytes_allocated - change.bytes_deallocated) / SOCKETS;
+                assert!(each <= 4096, "{each} bytes for each socket");
+                Ok(())
+            });
+        });
+    }
+}

@@ -1,6 +1,7 @@
 //! `recvmmsg` with GRO, and `sendmsg` with GSO. Only the control messages that are needed are sent,
 //! so that the socket's own options, such as `IP_TOS`, apply.
 
+use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::mem::{self, MaybeUninit};
 use std::net::{IpAddr, Ipv4Addr, UdpSocket};
@@ -18,6 +19,10 @@ pub const BATCH: usize = 32;
 /// `UDP_MAX_SEGMENTS` of the oldest kernels that have GSO.
 const MAX_SEGMENTS: usize = 64;
 
+/// GRO is turned on after this many datagrams. For a machine's first such socket, and again when its
+/// last one closes, the kernel patches its own code on every core. A socket for one query is spared that.
+const DATAGRAMS_BEFORE_GRO: usize = 16;
+
 /// Room for one datagram's control messages. The kernel cuts off those that do not fit, and ours
 /// come after the ones that the program may have asked for, such as timestamps.
 #[repr(C, align(8))]
@@ -29,6 +34,8 @@ pub struct Offloads {
     max_segments: usize,
     /// The address of every datagram, if the socket is bound to one. The kernel is not asked then.
     only_address: Option<IpAddr>,
+    /// How many more datagrams it takes to turn GRO on, until that has been done.
+    until_gro: Cell<Option<usize>>,
 }
 
 impl Offloads {
@@ -46,9 +53,18 @@ impl Offloads {
             IpAddr::V6(_) => turn_on(libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO)?,
             IpAddr::V4(_) => turn_on(libc::IPPROTO_IP, libc::IP_PKTINFO)?,
         }
-        // Every kernel with GRO has GSO.
-        let has_gso = turn_on(libc::SOL_UDP, libc::UDP_GRO).is_ok();
-        Ok(Self { max_segments: if has_gso { MAX_SEGMENTS } else { 1 }, only_address })
+        let max_segments = if has_gso(socket) { MAX_SEGMENTS } else { 1 };
+        Ok(Self { max_segments, only_address, until_gro: Cell::new(Some(DATAGRAMS_BEFORE_GRO)) })
+    }
+
+    #[inline]
+    fn count_received(&self, socket: &UdpSocket, count: usize) {
+        match self.until_gro.take() {
+            Some(left) if left > count => self.until_gro.set(Some(left - count)),
+            // A kernel with no GRO refuses, and goes on delivering each datagram by itself.
+            Some(_) => _ = set_int_option(&SockRef::from(socket), libc::SOL_UDP, libc::UDP_GRO, 1),
+            None => {}
+        }
     }
 
     /// The most datagrams of one send.
@@ -115,6 +131,7 @@ impl Offloads {
             libc::recvmmsg(socket.as_raw_fd(), headers.as_mut_ptr(), BATCH as _, 0, ptr::null_mut())
         };
         let count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;
+        self.count_received(socket, count);
         for (index, (header, peer)) in headers.iter().zip(peers).enumerate().take(count) {
             // SAFETY: the kernel has written an address of this length.
             let peer = unsafe { SockAddr::new(peer, header.msg_hdr.msg_namelen) };
@@ -129,6 +146,14 @@ impl Offloads {
         // If an error has cut the batch short, that error wakes the poller.
         Ok(if count < BATCH { Left::Nothing } else { Left::Unknown })
     }
+}
+
+/// A kernel with no GSO would ignore the segment size, and send one long datagram.
+fn has_gso(socket: &UdpSocket) -> bool {
+    let (mut size, mut len) = (0i32, size_of::<i32>() as libc::socklen_t);
+    let (raw, size) = (socket.as_raw_fd(), (&raw mut size).cast());
+    // SAFETY: the socket is open, and the pointer is to an int of the stated length.
+    unsafe { libc::getsockopt(raw, libc::SOL_UDP, libc::UDP_SEGMENT, size, &raw mut len) == 0 }
 }
 
 /// Notes the segment size and the local address.

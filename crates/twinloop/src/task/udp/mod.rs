@@ -45,8 +45,8 @@ pub struct UdpSocket {
     key: usize,
     shared: Arc<Mutex<Shared>>,
     local: SocketAddr,
-    /// A duplicate, for options. A simulation has none.
-    os: Option<std::net::UdpSocket>,
+    /// The loop's socket, for options. A simulation has none.
+    os: Option<Arc<std::net::UdpSocket>>,
 }
 
 /// Copies as much as fits. The rest of the datagram is lost, as with the system's `recv`.
@@ -73,7 +73,7 @@ impl UdpSocket {
     fn open(open: impl FnOnce(&mut Cx) -> io::Result<Transport>) -> io::Result<Self> {
         let opened = in_task(|executor, state, cx| {
             let (transport, shared) = (open(cx)?, Arc::default());
-            let os = transport.socket().map(std::net::UdpSocket::try_clone).transpose()?;
+            let os = transport.socket().cloned();
             let local = transport.local_addr()?;
             let key = state.udp.insert(cx, transport, &shared)?;
             Ok(Self { queue: executor.queue.clone(), key, shared, local, os })
@@ -279,7 +279,7 @@ fn canonical(mut address: SocketAddr) -> SocketAddr {
 
 impl Drop for UdpSocket {
     fn drop(&mut self) {
-        // What other threads have sent comes first, and the port is free only without the duplicate.
+        // What other threads have sent comes first, and the port is free only once `os` has gone.
         if self.queue.is_current() {
             self.queue.visit(Executor::receive_messages);
         }

@@ -28,7 +28,7 @@ impl UdpSocket {
     /// `Unsupported` in a simulation.
     pub fn socket(&self) -> io::Result<&std::net::UdpSocket> {
         let simulated = || io::Error::new(ErrorKind::Unsupported, "the socket is simulated");
-        self.os.as_ref().ok_or_else(simulated)
+        self.os.as_deref().ok_or_else(simulated)
     }
 
     options! {
