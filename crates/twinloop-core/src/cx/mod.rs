@@ -328,6 +328,13 @@ impl Cx {
         self.index
     }
 
+    /// A number that tells this loop from every other in the process, whatever its group. Code that
+    /// keeps one loop's state can check with it that it was given that loop's `Cx`.
+    #[inline]
+    pub fn loop_serial(&self) -> u32 {
+        self.group.loop_serial(self.index)
+    }
+
     /// How many loops the group has.
     pub fn loop_count(&self) -> usize {
         self.group.len()
@@ -341,7 +348,7 @@ impl Cx {
 
     /// Names this loop and its turn, for the remote writes that wait for its hook.
     pub(crate) fn turn(&self) -> (u32, u64) {
-        (self.group.loop_serial(self.index), self.env.stats.turns)
+        (self.loop_serial(), self.env.stats.turns)
     }
 
     /// The name of the engine: `nio`, `aio`, or `sim` in a simulation.

@@ -20,14 +20,14 @@ impl<P: Protocol> Pool<P> {
     ///
     /// # Panics
     ///
-    /// If `H` is not the type of the current handler.
+    /// If `H` is not the type of the current handler, or the pool is another loop's.
     #[track_caller]
     pub fn checkout<H: Handler>(
         &self,
         cx: &mut Cx,
         then: impl FnOnce(&mut H, &mut Cx, Result<Lease<P>, PoolError>) + 'static,
     ) -> Checkout<P> {
-        let (local, key) = (&self.0, cx.key());
+        let (local, key) = (self.local(cx), cx.key());
         local.nudge(cx);
         let mut pool = local.state.borrow_mut();
         let ticket = pool.checkouts.begin();
@@ -70,10 +70,10 @@ impl<P: Protocol> Pool<P> {
     ///
     /// # Panics
     ///
-    /// If `H` is not the type of the current handler.
+    /// If `H` is not the type of the current handler, or the pool is another loop's.
     #[track_caller]
     pub fn try_checkout<H: Handler>(&self, cx: &mut Cx) -> Option<Lease<P>> {
-        let (local, key) = (&self.0, cx.key::<H>());
+        let (local, key) = (self.local(cx), cx.key::<H>());
         let mut pool = local.state.borrow_mut();
         if !pool.checkouts.is_empty() {
             return None;
@@ -81,6 +81,13 @@ impl<P: Protocol> Pool<P> {
         let conn = pool.next_free(cx).filter(|conn| is_at_rest(cx, *conn))?;
         local.nudge(cx);
         Lease::new(local, &mut pool, cx, conn, key)
+    }
+
+    #[inline]
+    #[track_caller]
+    fn local(&self, cx: &Cx) -> &Rc<LocalPool<P>> {
+        assert!(self.0.loop_serial == cx.loop_serial(), "the pool belongs to another loop");
+        &self.0
     }
 
     /// The back end that it connects to.

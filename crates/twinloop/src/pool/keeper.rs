@@ -33,6 +33,7 @@ impl<P: Protocol> Keeper<P> {
         let seat = backend.quota().join(waker.clone(), pool.stats());
         let local = Rc::new(LocalPool {
             backend,
+            loop_serial: cx.loop_serial(),
             key: cx.key(),
             changed: true.into(),
             waker,

@@ -15,6 +15,7 @@ use crate::{ConnId, ConnMap, Cx, Key};
 
 pub(super) struct LocalPool<P: Protocol> {
     pub backend: Backend,
+    pub loop_serial: u32,
     pub key: Key<Keeper<P>>,
     /// Whether the keeper is to look at the state before the loop sleeps.
     pub changed: Cell<bool>,

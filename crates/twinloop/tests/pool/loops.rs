@@ -1,9 +1,11 @@
 //! One maximum for several loops.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
-use twinloop::EngineKind;
+use twinloop::pool::Backend;
+use twinloop::{Builder, Cx, EngineKind, Handler};
 use twinloop_testkit::{eventually, on_each_engine};
 
 use crate::rig::{Borrower, Rig, patient};
@@ -13,6 +15,7 @@ on_each_engine!(
     an_idle_connection_makes_way_for_another_loop,
     a_busy_loop_does_not_starve_another,
     the_maximum_holds_while_loops_compete,
+    another_loops_pool_is_refused,
 );
 
 fn the_minimum_is_divided_among_the_loops(engine: EngineKind) {
@@ -74,5 +77,28 @@ fn the_maximum_holds_while_loops_compete(engine: EngineKind) {
     thread::scope(|scope| (0..6).for_each(|seed| _ = scope.spawn(move || compete(seed))));
     eventually("no lease or checkout is left", || {
         rig.backend.stats().iter().all(|it| it.open == it.idle && it.waiting == 0)
+    });
+}
+
+fn another_loops_pool_is_refused(engine: EngineKind) {
+    struct Asker;
+    impl Handler for Asker {}
+
+    // The loops are set up alike, so each one's keys fit the other. Neither runs, so nothing is dialled.
+    let backend = Backend::new("127.0.0.1:1", patient(2)).unwrap();
+    let [(mut lp, asker, own), (_other, _, foreign)] = [(); 2].map(|()| {
+        let mut lp = Builder::new().engine(engine).build().unwrap();
+        let (pool, asker) = (backend.pool(&mut lp, ()), lp.add(Asker));
+        (lp, asker, pool)
+    });
+    lp.with(asker, |_, cx| {
+        assert!(own.try_checkout::<Asker>(cx).is_none());
+        let calls: [&dyn Fn(&mut Cx); 2] = [&|cx| drop(foreign.try_checkout::<Asker>(cx)), &|cx| {
+            drop(foreign.checkout(cx, |_: &mut Asker, _, _| {}));
+        }];
+        for call in calls {
+            let panic = catch_unwind(AssertUnwindSafe(|| call(cx))).unwrap_err();
+            assert_eq!(panic.downcast_ref(), Some(&"the pool belongs to another loop"));
+        }
     });
 }
