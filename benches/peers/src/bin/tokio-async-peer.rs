@@ -9,9 +9,9 @@ use clap::Parser;
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use tokio::fs;
-use tokio::net::{TcpListener, TcpStream, UnixStream};
+use tokio::net::{TcpListener, TcpStream, UdpSocket, UnixStream};
 use tokio::task::{spawn, spawn_blocking};
-use tokio::time::{sleep, timeout};
+use tokio::time::{interval, sleep, timeout};
 
 #[derive(Parser)]
 struct Args {

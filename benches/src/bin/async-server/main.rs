@@ -6,7 +6,8 @@ use clap::Parser;
 use hyper_util::client::legacy::Client;
 use twinloop::hyper::{Connector, Executor};
 use twinloop::task::{
-    self, TcpListener, TcpStream, UnixStream, fs, sleep, spawn, spawn_blocking, timeout,
+    self, TcpListener, TcpStream, UdpSocket, UnixStream, fs, interval, sleep, spawn,
+    spawn_blocking, timeout,
 };
 
 /// Runs ordinary async code for each client.

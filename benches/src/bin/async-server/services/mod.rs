@@ -3,6 +3,7 @@
 mod dials;
 mod files;
 mod http;
+mod queries;
 mod tasks;
 mod unix;
 
@@ -43,6 +44,10 @@ enum Service {
     SleepDrop,
     /// Lets 10,000 sleeps end before it echoes.
     SleepFire,
+    /// Takes 10,000 ticks of intervals before it echoes.
+    Interval,
+    /// Makes 100 UDP queries to itself before it echoes.
+    Query,
     /// Reads a file of 4 KiB 1,000 times before it echoes.
     Fs,
     /// Reads a file of 4 MiB 8 times before it echoes.
@@ -111,6 +116,11 @@ impl Options {
             Service::Blocking => echo_after(client, tasks::block).await,
             Service::SleepDrop => echo_after(client, tasks::drop_sleeps).await,
             Service::SleepFire => echo_after(client, tasks::finish_sleeps).await,
+            Service::Interval => echo_after(client, tasks::tick).await,
+            Service::Query => {
+                let server = queries::listen().await?;
+                echo_after(client, async move || queries::ask(server).await).await
+            }
             Service::Unix => {
                 let mut streams = unix::open()?;
                 echo_after(client, async move || unix::exchange(&mut streams).await).await

@@ -5,7 +5,7 @@ use std::io;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use crate::{sleep, spawn, spawn_blocking};
+use crate::{interval, sleep, spawn, spawn_blocking};
 
 /// 10,000 tasks, 100 at once.
 pub async fn spawn_and_join() -> io::Result<()> {
@@ -47,6 +47,21 @@ pub async fn finish_sleeps() -> io::Result<()> {
         nth
     };
     join((0..1_000).map(|nth| spawn(sleeper(nth)))).await
+}
+
+/// 1,000 tasks that each take ten ticks, two milliseconds apart.
+pub async fn tick() -> io::Result<()> {
+    const PERIOD: Duration = Duration::from_millis(2);
+
+    let ticker = async |nth| {
+        let (start, mut ticks) = (Instant::now(), interval(PERIOD));
+        for _ in 0..10 {
+            ticks.tick().await;
+        }
+        assert!(start.elapsed() >= 9 * PERIOD, "a tick came early");
+        nth
+    };
+    join((0..1_000).map(|nth| spawn(ticker(nth)))).await
 }
 
 /// Starts every task, and then checks that each returns its own index.
