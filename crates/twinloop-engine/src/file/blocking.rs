@@ -1,7 +1,7 @@
 //! Each request as plain system calls.
 
 use std::fs;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use super::{File, Metadata, OpenOptions, Outcome, Output, Request, Transfer};
@@ -17,7 +17,7 @@ impl Request {
     fn call(&mut self) -> io::Result<Output> {
         match self {
             Self::Open(path, options) => return open(path, *options).map(Output::File),
-            Self::ReadWhole(path) => return Ok(Output::Buffer(read_whole(path)?.into())),
+            Self::ReadWhole(path) => return Ok(Output::Buffer(disk::read_whole(path)?.into())),
             Self::Size(file) => return Ok(Output::Size(file.os()?.metadata()?.len())),
             Self::List(path) => return list(path),
             Self::Metadata(path) => return metadata(path).map(Output::Metadata),
@@ -46,24 +46,14 @@ impl Request {
 }
 
 fn open(path: &Path, options: OpenOptions) -> io::Result<File> {
-    let file = open_os(path, options)?;
+    let mut how = fs::OpenOptions::new();
+    how.read(true).write(options.write).create(options.create).create_new(options.create_new);
+    let file = disk::open(path, how, options)?;
     // Only now, so that a file that another process has locked stays whole.
     if options.truncate {
         file.set_len(0)?;
     }
     Ok(File::opened(file, path, options))
-}
-
-fn open_os(path: &Path, options: OpenOptions) -> io::Result<fs::File> {
-    let mut how = fs::OpenOptions::new();
-    how.read(true).write(options.write).create(options.create).create_new(options.create_new);
-    disk::open(path, how, options)
-}
-
-fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    open_os(path, OpenOptions::new())?.read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
 
 /// Calls `read_at` until the transfer is over. After an error it can be taken up again.

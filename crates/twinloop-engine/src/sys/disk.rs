@@ -58,24 +58,55 @@ fn no_direct_io() -> io::Error {
     io::Error::new(ErrorKind::Unsupported, "its file system has no direct I/O")
 }
 
+/// Opens a file without blocking, and refuses what is not one.
+#[cfg(unix)]
+fn open_checked(path: &Path, how: &mut fs::OpenOptions) -> io::Result<(File, fs::Metadata)> {
+    use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+
+    // Without the flag, opening a named pipe would wait for its other end.
+    let file = how.custom_flags(libc::O_NONBLOCK).open(path)?;
+    let metadata = file.metadata()?;
+    match metadata.file_type() {
+        kind if kind.is_dir() => Err(rustix::io::Errno::ISDIR.into()),
+        kind if kind.is_fifo() => Err(crate::file::invalid("it is a pipe, not a file")),
+        _ => Ok((file, metadata)),
+    }
+}
+
+#[cfg(unix)]
+pub(crate) fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
+    use std::io::Read;
+
+    let (file, metadata) = open_checked(path, fs::OpenOptions::new().read(true))?;
+    let mut bytes = Vec::new();
+    if metadata.len() == 0 {
+        // A device, or a file of `/proc`, has no length and may have to be waited for.
+        rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::empty())?;
+    } else {
+        bytes.try_reserve_exact(metadata.len().try_into().unwrap_or(usize::MAX))?;
+        let read = || rustix::io::read(&file, rustix::buffer::spare_capacity(&mut bytes));
+        rustix::io::retry_on_intr(read)?;
+    }
+    // There may be more. A file's own `read_to_end` would ask for the length and the position again.
+    file.take(u64::MAX).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+#[cfg(windows)]
+pub(crate) fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
+    fs::read(path)
+}
+
 #[cfg(unix)]
 pub(crate) fn open(
     path: &Path,
     mut how: fs::OpenOptions,
     options: OpenOptions,
 ) -> io::Result<File> {
-    use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
-
     use rustix::fs::{FlockOperation, OFlags, fcntl_setfl, flock};
     use rustix::io::Errno;
 
-    // Without the flag, opening a named pipe would wait for its other end.
-    let file = how.custom_flags(libc::O_NONBLOCK).open(path)?;
-    match file.metadata()?.file_type() {
-        kind if kind.is_dir() => return Err(Errno::ISDIR.into()),
-        kind if kind.is_fifo() => return Err(crate::file::invalid("it is a pipe, not a file")),
-        _ => {}
-    }
+    let (file, _) = open_checked(path, &mut how)?;
     match options.direct {
         false => fcntl_setfl(&file, OFlags::empty())?,
         #[cfg(target_os = "linux")]
