@@ -202,13 +202,16 @@ impl Scheduler {
             self.kill_for_a_while(machine);
         } else if !goes_on {
             self.network.park(id);
-        } else if machine.crash_chance.get() > 0.0 && self.rng().f64() < machine.crash_chance.get()
-// A crash must not hide the failure of a loop whose group is still draining.
-&& !machine.has_unexpected_error()
-        {
+        } else if self.draws_a_crash(machine) {
             self.network.crash(id.host);
             self.kill_for_a_while(machine);
         }
+    }
+
+    fn draws_a_crash(&self, machine: &Machine) -> bool {
+        let chance = machine.crash_chance.get();
+        // A crash must not hide the failure of a loop whose group is still draining.
+        chance > 0.0 && self.rng().f64() < chance && !machine.has_unexpected_error()
     }
 
     /// Steps until `poll` has an answer, or nothing is due by the time `until`.
