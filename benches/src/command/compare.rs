@@ -38,7 +38,7 @@ pub struct Compare {
     /// How many milliseconds a contender is measured for in each round.
     #[arg(long, value_name = "MS", value_parser = count(60_000), default_value_t = 25)]
     slice: usize,
-    /// Take a rough look: about a minute in all, and no count of system calls.
+    /// Take a rough look: a second for each workload, and no count of system calls.
     #[arg(long)]
     quick: bool,
     /// Skip the extra pass that counts system calls.
