@@ -98,13 +98,8 @@ impl Nio {
                 (Kind::Socket, id) => self.sockets.on_ready(id, ready, &mut self.events),
                 (Kind::Listener, id) => self.listeners.set_ready(id),
                 (Kind::Attempt, id) => {
-                    let registry = self.poll.registry();
-                    self.events.extend(connector::on_ready(
-                        &mut self.attempts,
-                        registry,
-                        id,
-                        ready,
-                    ));
+                    let (attempts, registry) = (&mut self.attempts, self.poll.registry());
+                    self.events.extend(connector::on_ready(attempts, registry, id, ready));
                 }
                 (Kind::Waker, _) => {}
             }

@@ -90,10 +90,11 @@ impl Transport {
     pub(super) fn receive(&self, mut deliver: impl FnMut(Segments<'_>)) -> io::Result<Left> {
         let socket = match self {
             Self::Os(socket, offloads) => {
-                let mut buffers =
-                    BUFFERS.take().unwrap_or_else(|| vec![0; BATCH * BUFFER_LEN].into());
+                // A loop that is kept in a thread-local may take its last turns after `BUFFERS` has gone.
+                let kept = BUFFERS.try_with(Cell::take).unwrap_or_default();
+                let mut buffers = kept.unwrap_or_else(|| vec![0; BATCH * BUFFER_LEN].into());
                 let left = offloads.receive(socket, &mut buffers, deliver);
-                BUFFERS.set(Some(buffers));
+                let _ = BUFFERS.try_with(|kept| kept.set(Some(buffers)));
                 return left;
             }
             Self::Virtual(socket, _) => socket,
