@@ -1,6 +1,6 @@
 //! One file's bytes: in the page cache, and on the disk.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, TryReserveError};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -39,10 +39,13 @@ impl Image {
         len
     }
 
-    pub fn to_vec(&self) -> Vec<u8> {
-        let mut bytes = vec![0; self.len as usize];
+    /// It fails for a sparse file that is too long for memory.
+    pub fn to_vec(&self) -> Result<Vec<u8>, TryReserveError> {
+        let (len, mut bytes) = (usize::try_from(self.len).unwrap_or(usize::MAX), Vec::new());
+        bytes.try_reserve_exact(len)?;
+        bytes.resize(len, 0);
         self.read(0, &mut bytes);
-        bytes
+        Ok(bytes)
     }
 
     fn sector(&self, index: u64) -> &[u8; SECTOR] {

@@ -42,13 +42,23 @@ impl Disk {
     /// A file's bytes as the host would read them now, if there is such a file.
     pub fn read(&self, path: impl AsRef<Path>) -> Option<Vec<u8>> {
         let state = self.state();
-        Some(state.files[&file_at(&state.names.current, path.as_ref())?].cached.to_vec())
+        Some(
+            state.files[&file_at(&state.names.current, path.as_ref())?]
+                .cached
+                .to_vec()
+                .expect("the file is too long"),
+        )
     }
 
     /// A file's bytes as a power cut would leave them if it lost all that is not synced.
     pub fn read_durable(&self, path: impl AsRef<Path>) -> Option<Vec<u8>> {
         let state = self.state();
-        Some(state.files[&file_at(&state.names.durable, path.as_ref())?].durable.to_vec())
+        Some(
+            state.files[&file_at(&state.names.durable, path.as_ref())?]
+                .durable
+                .to_vec()
+                .expect("the file is too long"),
+        )
     }
 
     /// The names in a folder, sorted. There are none if there is no such folder.

@@ -147,12 +147,7 @@ impl State {
 
     fn read_whole(&mut self, path: &Path) -> io::Result<Output> {
         let file = self.open(path, OpenOptions::new())?;
-        let (image, mut bytes) = (&self.contents(&file)?.cached, Vec::new());
-        let len = usize::try_from(image.len).unwrap_or(usize::MAX);
-        bytes.try_reserve_exact(len)?;
-        bytes.resize(len, 0);
-        image.read(0, &mut bytes);
-        Ok(Output::Buffer(bytes.into()))
+        Ok(Output::Buffer(self.contents(&file)?.cached.to_vec()?.into()))
     }
 
     pub(super) fn create_file(&mut self, path: &Path) -> io::Result<u64> {
