@@ -4,7 +4,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
-use super::{Alarms, after, now};
+use super::{after, now};
 use crate::task::executor::in_task;
 use crate::task::remote::RemoteQueue;
 use crate::task::scheduler::spend_budget;
@@ -62,12 +62,12 @@ impl Sleep {
                 self.may_be_due = true;
             }
             Alarm::Loop(queue, key) => {
-                let mut set = |alarms: &mut Alarms, cx: &mut _| {
+                let set = queue.with(|state, cx| {
                     // One that is only put off goes on waiting, so its next poll needs no clock.
-                    self.may_be_due |= is_earlier || alarms.has_rung(*key);
-                    alarms.set(cx, *key, deadline);
-                };
-                if queue.with(|state, cx| set(&mut state.alarms, cx)).is_none() {
+                    self.may_be_due |= is_earlier || state.alarms.has_rung(*key);
+                    state.alarms.set(cx, *key, deadline);
+                });
+                if set.is_none() {
                     // The task that waits is woken, and sets a new alarm.
                     let key = *key;
                     queue.post_update(move |state, _| state.alarms.wake(key));
