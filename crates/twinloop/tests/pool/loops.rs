@@ -84,8 +84,9 @@ fn another_loops_pool_is_refused(engine: EngineKind) {
     struct Asker;
     impl Handler for Asker {}
 
-    // The loops are set up alike, so each one's keys fit the other. Neither runs, so nothing is dialled.
-    let backend = Backend::new("127.0.0.1:1", patient(2)).unwrap();
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let backend = Backend::new(server.local_addr().unwrap(), patient(2)).unwrap();
+    // The loops are set up alike, so each one's keys fit the other.
     let [(mut lp, asker, own), (_other, _, foreign)] = [(); 2].map(|()| {
         let mut lp = Builder::new().engine(engine).build().unwrap();
         let (pool, asker) = (backend.pool(&mut lp, ()), lp.add(Asker));

@@ -36,7 +36,7 @@ fn a_file_is_replaced_and_read_back(engine: EngineKind) {
         assert_eq!(fs::read(&path).await?, b"hello world");
         assert_eq!(*file.read_at(6, Buffer::zeroed(100)).await?, *b"world");
         assert_eq!(fs::read("/proc/version").await?, std::fs::read("/proc/version")?);
-        for len in [0, 1, 3 << 20] {
+        for len in [0, 1, (16 << 10) - 1, 16 << 10, 3 << 20] {
             let contents = Pattern::new(0).next_bytes(len);
             fs::write(&path, contents.clone()).await?;
             assert!(fs::read(&path).await? == contents, "at {len} bytes");
