@@ -15,6 +15,7 @@ on_each_engine!(
     output_behind_a_reply_counts_towards_the_limits,
     the_peer_is_not_blamed_while_output_waits_for_us,
     held_output_leaves_when_each_hold_before_it_has_ended,
+    a_hold_can_cover_a_reply_that_was_reserved_before_it,
 );
 
 fn replies_leave_in_the_order_of_their_places(engine: EngineKind) {
@@ -168,4 +169,20 @@ fn held_output_leaves_when_each_hold_before_it_has_ended(engine: EngineKind) {
     assert_nothing_arrived(&client);
     drop(first);
     assert_eq!(rig.serve(|| client.receive_to_end()), b"one two");
+}
+
+fn a_hold_can_cover_a_reply_that_was_reserved_before_it(engine: EngineKind) {
+    let mut rig = Rig::new(on(engine));
+    let (client, conn) = rig.accept();
+    let hold = rig.cx(|cx| {
+        cx.write(conn, "free ");
+        let (reply, hold) = (cx.reserve(conn), cx.hold_output_and_replies(conn));
+        reply.complete(cx, "reply");
+        hold
+    });
+    rig.serve(|| client.expect("free "));
+    rig.assert_sleeps();
+    assert_nothing_arrived(&client);
+    drop(hold);
+    rig.serve(|| client.expect("reply"));
 }
